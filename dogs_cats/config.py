@@ -1,0 +1,329 @@
+"""Every setting, with its default and its description."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from dogs_cats.models.architectures import architecture
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _path_text(value: str) -> str:
+    if not value.strip() or re.search(r"[\x00-\x1f]", value):
+        raise ValueError("should be a path; put one with backslashes in single quotes")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Whole = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0, lt=2**62), BeforeValidator(_not_boolean)]
+Number = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
+BelowOne = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_boolean)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
+PathText = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
+    AfterValidator(_path_text),
+]
+ImageSize = Annotated[Count, Field(ge=8, le=4096)]
+NumberType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+    )
+
+
+class Schema(Section):
+    """How to read another tool's TFRecords. What is left out is detected."""
+
+    image_key: str | None = None
+    """The feature that holds the image."""
+    label_key: str | None = None
+    """The feature that holds the label."""
+    name_key: str | None = None
+    """The feature that holds the file name or id."""
+    shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = None
+    """Bare pixels: `[height, width, channels]`, in that order even if stored channels first."""
+    dtype: NumberType | None = None
+    """Bare pixels: their number type."""
+    range: tuple[float, float] | None = None
+    """Bare pixels: the values of black and white, such as `[-1, 1]`."""
+    channels_first: bool | None = None
+    """Bare pixels: true if stored one colour plane after another, as CIFAR is."""
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    """Bare pixels: `bgr` for what OpenCV wrote."""
+    label_dtype: NumberType | Literal["text"] | None = None
+    """A label stored as bytes: its number type, or `text`."""
+    first_label: Whole | None = None
+    """The number of the first class, usually 0 or 1."""
+
+    @field_validator("range")
+    @classmethod
+    def _rising(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and value[0] >= value[1]:
+            raise ValueError("should be [black, white], the lower number first")
+        return value
+
+
+class Data(Section):
+    source: PathText | Annotated[tuple[PathText, ...], Field(min_length=1)] | None = None
+    """An archive, a folder, an https URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
+    """The checksum that a download must have."""
+    validation_fraction: BelowOne = 0.1
+    """The share of each class held out, where the source has no validation split."""
+    split_seed: Whole = 0
+    """Seeds the validation split, the sample and the order of the records."""
+    max_images: Annotated[Count, Field(ge=2)] | None = None
+    """For a quick try: a stratified sample of this many labelled images, and as many test ones."""
+    max_skipped_fraction: Annotated[Number, Field(le=1)] = 0.05
+    """Stop if more than this share of a split is unreadable."""
+    classes: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
+    label_column: str | None = None
+    """The column of a CSV file that holds the labels, where that is not plain."""
+    record_schema: Schema = Field(Schema(), alias="schema")
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and len(set(names)) < len(names):
+            raise ValueError("should name each class once")
+        return names
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,) if isinstance(self.source, str) else self.source or ()
+
+
+class ModelChoice(Section):
+    name: str = "resnet50"
+    """The architecture: `resnet18`, `resnet50_v2`, `cifar_resnet20`, `inception_v1`, ..."""
+    weights: PathText | None = "imagenet"
+    """`imagenet`, null (random), a Hugging Face repo, a `.safetensors` file or an earlier run."""
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        architecture(name)
+        return name
+
+
+class View(NamedTuple):
+    """One way to show an image to a network that is not training."""
+
+    size: int
+    crop_fraction: float
+    flip: bool
+
+
+class Phase(Section):
+    train: Literal["head", "stage4", "stage3", "stage2", "stage1", "all"] = "head"
+    """What trains: the `head` alone, a stage and all above it, or `all`."""
+    image_size: ImageSize = 224
+    """The side of the square that the network sees, in pixels."""
+    eval_crop_fraction: Share = 1.0
+    """The share of the short side that evaluation's centre crop keeps."""
+    eval_sizes: Annotated[tuple[ImageSize, ...], BeforeValidator(_listed)] = ()
+    """Sizes to average over, in place of `image_size`, wherever the network is not training."""
+    eval_flip: bool = False
+    """Average with the mirror image too, wherever the network is not training."""
+    class_weights: Literal["balanced"] | None = None
+    """`balanced` makes every class count equally, however few its images."""
+
+    folds: Annotated[Count, Field(ge=2)] = 5
+    """Folds of the cross-validation."""
+    c_values: Annotated[tuple[Positive, ...], Field(min_length=1), BeforeValidator(_listed)] = (
+        3.0,
+        10.0,
+        30.0,
+        100.0,
+    )
+    """The inverse regularisation strengths that cross-validation chooses from."""
+
+    epochs: Positive = 3.0
+    """Passes over the training images; fractions work."""
+    batch_size: Count | dict[Whole, Count] = 64
+    """Images a step, over all devices; or a schedule by the phase's steps: `{0: 32, 500: 64}`."""
+    optimizer: Literal["adamw", "sgd", "rmsprop"] = "adamw"
+    """`adamw`, `sgd` or `rmsprop`."""
+    learning_rate: Positive = 5e-4
+    """The peak rate."""
+    learning_rate_batch_size: Count | None = None
+    """If set, the rate is multiplied by `batch_size` over this."""
+    momentum: BelowOne = 0.9
+    """Momentum, and AdamW's first beta."""
+    epsilon: Positive = 1e-8
+    """What `adamw` and `rmsprop` add to their denominator."""
+    weight_decay: Number = 1e-4
+    """Decoupled for `adamw`, else an L2 term in the loss. Spares BatchNorm and biases."""
+    warmup_epochs: Number | None = None
+    """The length of the linear warm-up; null is a tenth of the phase."""
+    schedule: Literal["cosine", "step", "constant"] = "cosine"
+    """The rate after warm-up: `cosine`, `step` or `constant`."""
+    decay_epochs: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = ()
+    """For `step`: the epochs at which the rate falls."""
+    decay_factor: Share = 0.1
+    """For `step`: what the rate is multiplied by each time."""
+    label_smoothing: BelowOne = 0.0
+    """The share of each label spread evenly over all classes."""
+    moving_average_decay: BelowOne | None = None
+    """If set, a moving average of the weights is what is evaluated and kept."""
+    freeze_batch_norm: bool = False
+    """Keep BatchNorm's statistics fixed in the stages that train, too."""
+    batch_norm_momentum: BelowOne = 0.9
+    """The decay of BatchNorm's moving statistics."""
+    min_crop_area: Share | None = 0.35
+    """The least share of an image that the random crop keeps; null takes the centre crop."""
+    flip: bool = True
+    """Mirror half of the training images."""
+    epochs_between_evals: Positive = 1.0
+    """How often to evaluate. The end of a phase is always evaluated."""
+    stop_threshold: Share | None = None
+    """End the phase once validation accuracy reaches this."""
+    patience: Count | None = None
+    """End the phase after this many evaluations without a better log loss."""
+
+    @field_validator("batch_size")
+    @classmethod
+    def _starts_at_zero(cls, size: int | dict[int, int]) -> int | dict[int, int]:
+        if isinstance(size, dict) and 0 not in size:
+            raise ValueError("a schedule should start at step 0, as in {0: 32, 500: 64}")
+        return size
+
+    @model_validator(mode="after")
+    def _steps_have_epochs(self) -> Self:
+        if (self.schedule == "step") != bool(self.decay_epochs):
+            raise ValueError("`schedule: step` and `decay_epochs` go together; set both or neither")
+        return self
+
+    @property
+    def batch_schedule(self) -> dict[int, int]:
+        return self.batch_size if isinstance(self.batch_size, dict) else {0: self.batch_size}
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        sizes, flips = self.eval_sizes or (self.image_size,), (False, True)[: 1 + self.eval_flip]
+        return tuple(View(size, self.eval_crop_fraction, flip) for size in sizes for flip in flips)
+
+    def unused_keys(self) -> set[str]:
+        """The keys that only the other kind of phase reads."""
+        head = {"folds", "c_values"}
+        shared = {"train", "image_size", "class_weights"}
+        shared |= {"eval_crop_fraction", "eval_sizes", "eval_flip"}
+        return set(Phase.model_fields) - shared - head if self.train == "head" else head
+
+
+class Runtime(Section):
+    num_gpus: Whole | None = None
+    """GPUs to use on each host; null is all that are visible, 0 is the CPU."""
+    precision: Precision | None = None
+    """`float32`, `bfloat16` or `float16`; null is mixed precision on a GPU, `float32` on a CPU."""
+    xla: bool | None = None
+    """Compile with XLA; null is yes on a GPU, no on a CPU."""
+    cpu_devices: Count = 1
+    """Split the CPU into this many devices, to try a distributed run without GPUs."""
+    inference_batch_size: Count | None = None
+    """Images a device takes at once in `head` phases and prediction; null suits the device."""
+    num_readers: Count | None = None
+    """Shards read at the same time; null lets `tf.data` tune it."""
+    num_preprocessing_threads: Count | None = None
+    """Threads that decode and crop; null is one a core."""
+    intra_op_threads: Count | None = None
+    """Threads within one operation; null is one a core."""
+    inter_op_threads: Count | None = None
+    """Operations that run at the same time; null is 1 on a lone CPU, else TensorFlow's choice."""
+
+
+class Submission(Section):
+    hard_labels: bool = False
+    """Write 0 or 1, as the 2013 competition scores, in place of P(dog)."""
+
+
+class Config(Section):
+    model_dir: PathText = "runs/default"
+    """The run folder."""
+    seed: Whole = 0
+    """Seeds the initial weights, the shuffling, the augmentation and the folds."""
+    engine: Literal["native", "estimator"] = "native"
+    """What runs gradient phases: `native`, or a real `tf.estimator.Estimator`."""
+    data: Data = Data()
+    model: ModelChoice = ModelChoice()
+    phases: Annotated[tuple[Phase, ...], Field(min_length=1)] = (Phase(),)
+    runtime: Runtime = Runtime()
+    submission: Submission = Submission()
+    use_synthetic_data: bool = False
+    """Gradient phases repeat one batch of noise, to time the model without its input."""
+    max_train_steps: Whole | None = None
+    """Stop after this many gradient steps in all. Raise it to go on."""
+    max_train_minutes: Positive | None = None
+    """Stop once gradient phases have taken this long in all. Raise it to go on."""
+    log_every_steps: Count = 20
+    """Steps between lines of `metrics.jsonl`."""
+    checkpoint_every_steps: Count = 500
+    """Steps between checkpoints."""
+    checkpoint_every_minutes: Positive = 10.0
+    """The longest time between checkpoints."""
+    keep_checkpoints: Annotated[Count, Field(ge=2)] = 2
+    """How many checkpoints stay on disk."""
+    profile_steps: tuple[Count, Count] | None = None
+    """`[first, last]`: record these steps for TensorBoard's profiler."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        design = architecture(self.model.name)
+        if self.model.weights == "imagenet" and not design.imagenet_repo:
+            raise ValueError(
+                f"model.weights: {self.model.name} has no ImageNet weights. Set model.weights=null "
+                "to train from scratch, or name a .safetensors file or an earlier run"
+            )
+        for index, phase in enumerate(self.phases):
+            if phase.train not in ("head", "all", *design.stages):
+                raise ValueError(
+                    f"phases.{index}.train: {self.model.name} has no {phase.train}; "
+                    f"its last is {design.stages[-1]}"
+                )
+        if self.profile_steps and self.profile_steps[0] > self.profile_steps[1]:
+            raise ValueError("profile_steps: should be [first, last], the lower number first")
+        if self.engine == "estimator" and self.runtime.xla:
+            raise ValueError(
+                "runtime.xla: the estimator engine cannot compile its step. "
+                "Remove the setting, or use engine=native"
+            )
+        return self
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every setting that has an effect, as plain values."""
+        unused = {index: phase.unused_keys() for index, phase in enumerate(self.phases)}
+        content = self.model_dump(mode="json", by_alias=True, exclude={"phases": unused})
+        for saved, phase in zip(content["phases"], self.phases, strict=True):
+            if "batch_size" in saved:
+                saved["batch_size"] = phase.batch_size  # JSON mode turns its keys into text
+        return content

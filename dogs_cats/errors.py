@@ -1,0 +1,19 @@
+"""The failures that end a command with a message and no traceback."""
+
+import signal
+
+
+class UserError(Exception):
+    """The input or the set-up is at fault. The message names the cause and the remedy."""
+
+
+class TrainingError(Exception):
+    """Training cannot go on, though the input was in order. Saved work is intact."""
+
+
+class Stopped(BaseException):
+    """A signal stopped the command. Running it again goes on from the saved state."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_status = 130 if signal_number == signal.SIGINT else 143
