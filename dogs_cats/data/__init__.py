@@ -1,0 +1,1 @@
+"""Training data: sources, the converter, records and `input_fn`."""

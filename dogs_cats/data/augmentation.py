@@ -1,0 +1,41 @@
+"""From an encoded image to the square of uint8 pixels that the network sees."""
+
+import math
+
+import tensorflow as tf
+
+_WIDEST_CROP = 4 / 3
+Box = tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]  # top, left, height, width
+
+
+def centre_box(height: tf.Tensor, width: tf.Tensor, fraction: float) -> Box:
+    short_side = tf.cast(tf.minimum(height, width), tf.float32)
+    side = tf.maximum(1, tf.cast(tf.round(short_side * fraction), tf.int32))
+    return (height - side) // 2, (width - side) // 2, side, side
+
+
+def random_box(height: tf.Tensor, width: tf.Tensor, min_area: float, draws: tf.Tensor) -> Box:
+    """A box of `min_area` to all of the image, as far as it fits. `draws` are 4 numbers in [0, 1)."""
+    full = tf.cast(tf.stack([height, width]), tf.float32)
+    area = full[0] * full[1] * (min_area + (1 - min_area) * draws[0])
+    aspect = tf.exp((2 * draws[1] - 1) * math.log(_WIDEST_CROP))
+    size = tf.sqrt(area * tf.stack([1 / aspect, aspect]))
+    size = tf.clip_by_value(tf.round(size * tf.minimum(1.0, tf.reduce_min(full / size))), 1, full)
+    corner = tf.minimum(tf.floor(draws[2:4] * (full - size + 1)), full - size)
+    return tuple(tf.unstack(tf.cast(tf.concat([corner, size], 0), tf.int32)))
+
+
+def decode_box(encoded: tf.Tensor, box: Box) -> tf.Tensor:
+    """The RGB pixels inside `box`. Of a JPEG, only those are decoded."""
+    top, left, height, width = box
+    return tf.cond(
+        tf.io.is_jpeg(encoded),
+        lambda: tf.io.decode_and_crop_jpeg(encoded, box, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_png(encoded, channels=3)[top : top + height, left : left + width],
+    )
+
+
+def resize(image: tf.Tensor, side: int, method: str) -> tf.Tensor:
+    """Antialiased, as Pillow resized the images that the ImageNet weights were trained on."""
+    resized = tf.image.resize(image, (side, side), method, antialias=True)
+    return tf.ensure_shape(tf.saturate_cast(resized + 0.5, tf.uint8), (side, side, 3))

@@ -1,0 +1,190 @@
+"""The one cleaning path: any image file to an upright JPEG or PNG that TensorFlow reads silently."""
+
+import io
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import simplejpeg
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+MAX_PIXELS = 250_000_000
+MAX_BYTES = 256 * 2**20
+LARGE_PIXELS = 3_000_000
+SCALED_PIXELS = 1_000_000
+THUMBNAIL_SIDE = 12
+
+SUFFIXES = re.compile(r"\.(jpe?g|jfif|jpe|mpo|png|bmp|gif|webp|tiff?|hei[cf]|avif|p[pg]m)$", re.I)
+_HEIC = rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)"
+_SIGNATURES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM....\0\0\0\0..\0\0|RIFF....WEBP|II\*\0|MM\0\*|"
+    rb"....ftypavif|" + _HEIC,
+    re.DOTALL,
+)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "HEIF", "AVIF", "PPM")
+_ORIENTATION = 0x0112
+
+
+class UnreadableImageError(Exception):
+    """Says why, in a few words."""
+
+
+@dataclass(frozen=True, slots=True)
+class CleanImage:
+    encoded: bytes
+    format: str
+    height: int
+    width: int
+    thumbnail: bytes
+    """THUMBNAIL_SIDE squared RGB pixels, by which copies are found."""
+
+
+def looks_encoded(start: bytes) -> bool:
+    return bool(_SIGNATURES.match(start))
+
+
+def check_size(byte_count: int) -> None:
+    if byte_count > MAX_BYTES:
+        raise UnreadableImageError(f"{byte_count / 2**20:,.0f} MiB, over the limit of 256 MiB")
+
+
+def clean(data: bytes) -> CleanImage:
+    """`data` itself if it is already clean, else the picture that it shows, encoded again."""
+    if not data:
+        raise UnreadableImageError("empty file")
+    check_size(len(data))
+    try:
+        return _untouched_jpeg(data) or _through_pillow(data)
+    except (UnreadableImageError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        if re.match(_HEIC, data, re.DOTALL) and "HEIF" not in _formats():
+            raise UnreadableImageError(
+                "HEIC needs the `heic` extra: in the project's folder, pip install '.[heic]'"
+            ) from None
+        damaged = looks_encoded(data)
+        raise UnreadableImageError("cut short or damaged" if damaged else "not an image") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImageError("over the limit of 250 megapixels") from None
+    except Exception as error:  # decoders raise nearly every type on damaged input
+        raise UnreadableImageError(f"cut short or damaged ({error})") from None
+
+
+def from_pixels(pixels: np.ndarray) -> bytes:
+    """uint8 [height, width, channels], as a PNG."""
+    return _encode(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), "png")
+
+
+def _untouched_jpeg(data: bytes) -> CleanImage | None:
+    """The usual case, decided by a strict decode at reduced scale, which still reads every bit."""
+    size = _plain_jpeg_size(data)
+    if size is None or size[0] * size[1] > LARGE_PIXELS:
+        return None
+    height, width = size
+    shrink = next((n for n in (8, 4, 2) if min(size) >= 3 * THUMBNAIL_SIDE * n), 1)
+    rows, columns = -(-height // shrink), -(-width // shrink)
+    try:
+        pixels = simplejpeg.decode_jpeg(data, min_height=rows, min_width=columns, strict=True)
+    except ValueError as error:
+        if "premature end of jpeg file" in str(error).lower() and not data.endswith(b"\xff\xd9"):
+            return _untouched_jpeg(data + b"\xff\xd9")  # perhaps only the end marker is missing
+        if "premature end" in str(error).lower():
+            raise UnreadableImageError("cut short") from None
+        return None
+    small = Image.frombytes("RGB", pixels.shape[1::-1], pixels.tobytes())
+    box = (0, 0, width / shrink, height / shrink) if small.size == (columns, rows) else None
+    return CleanImage(data, "jpeg", height, width, _thumbnail(small, box))
+
+
+def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """(height, width) of an upright, 8-bit, grey or colour JPEG with tidy headers, else None."""
+    at = 2
+    while data.startswith(b"\xff\xd8") and at + 10 <= len(data) and data[at] == 0xFF:
+        marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if marker in (0xC0, 0xC1, 0xC2):
+            height, width = (int.from_bytes(data[at + n : at + n + 2]) for n in (5, 7))
+            return (height, width) if data[at + 4] == 8 and data[at + 9] in (1, 3) else None
+        if marker == 0xE1 and data.startswith(b"Exif", at + 4) and _is_turned(data[at + 4 : end]):
+            return None
+        at = end
+    return None
+
+
+def _is_turned(exif_segment: bytes) -> bool:
+    exif = Image.Exif()
+    try:
+        exif.load(exif_segment)
+        return exif.get(_ORIENTATION) in range(2, 9)
+    except Exception:  # broken metadata does not spoil the picture
+        return False
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    try:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    except ImportError:
+        pass
+    Image.init()
+    if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice its limit, which is below ours
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _through_pillow(data: bytes) -> CleanImage:
+    opened = Image.open(io.BytesIO(data), formats=_formats())
+    pixel_count = opened.width * opened.height
+    if pixel_count > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    scale = (SCALED_PIXELS / pixel_count) ** 0.5 if pixel_count > LARGE_PIXELS else 1
+    if scale < 1:
+        opened.draft(None, (max(1, int(opened.width * scale)), max(1, int(opened.height * scale))))
+    opened.load()
+    image: Image.Image = opened
+    if opened.getexif().get(_ORIENTATION) in range(2, 9):
+        image = ImageOps.exif_transpose(opened)
+    image = _as_grey_or_rgb(image)
+    if scale < 1:
+        scale = (SCALED_PIXELS / (image.width * image.height)) ** 0.5
+        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        image = image.resize(size, Image.Resampling.LANCZOS)
+    is_photo = opened.format in ("JPEG", "MPO", "HEIF", "AVIF") and max(image.size) < 2**15
+    kind = "jpeg" if is_photo else "png"
+    if not (image is opened and opened.format == "PNG" and _is_sound_png(data)):
+        data = _encode(image, kind)
+    return CleanImage(data, kind, image.height, image.width, _thumbnail(image, None))
+
+
+def _as_grey_or_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white
+        values = np.asarray(image, np.float32)
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        white_page = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white_page, image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _is_sound_png(data: bytes) -> bool:
+    """Pillow decodes past the bad checksums and missing end that TensorFlow stops at."""
+    try:
+        Image.open(io.BytesIO(data)).verify()
+    except (OSError, SyntaxError):
+        return False
+    return data[24] == 8 and data.endswith(b"IEND\xaeB`\x82")
+
+
+def _encode(image: Image.Image, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    image.info = {}
+    image.save(buffer, kind, quality=95, subsampling=0, compress_level=3)
+    return buffer.getvalue()
+
+
+def _thumbnail(image: Image.Image, box: tuple[float, float, float, float] | None) -> bytes:
+    small = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box)
+    return (small if small.mode == "RGB" else small.convert("RGB")).tobytes()

@@ -1,0 +1,87 @@
+"""Seeded, stratified choices of images: a sample, the validation split, and folds."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from dogs_cats.data.items import Item, natural_key
+
+
+def shuffle_key(seed: int, purpose: str, name: str) -> bytes:
+    """Sorting by this shuffles, the same on every machine and with every library version."""
+    return hashlib.blake2b(f"{seed} {purpose} {name}".encode(), digest_size=8).digest()
+
+
+def sample(items: list[Item], most: int, seed: int) -> list[Item]:
+    """`most` labelled images, in each class's and split's share, and the first `most` test ones."""
+    strata = defaultdict(list)
+    for item in items:
+        if item.split != "test":
+            strata[item.split, item.label].append(item)
+    ranked = []
+    for members in strata.values():
+        members.sort(key=lambda item: shuffle_key(seed, "sample", item.name))
+        ranked += [(rank / len(members), item.name, item) for rank, item in enumerate(members)]
+    ranked.sort(key=lambda entry: entry[:2])
+    tests = sorted((i for i in items if i.split == "test"), key=lambda i: natural_key(i.name))
+    return [item for _, _, item in ranked[:most]] + tests[:most]
+
+
+def _groups_by_class(
+    names: Sequence[str],
+    labels: Sequence[Hashable],
+    groups: Sequence[Hashable],
+    seed: int,
+    why: str,
+) -> dict[Hashable, list[list[int]]]:
+    """Each class's groups of indices, shuffled. A group goes by the label of its first name."""
+    members = defaultdict(list)
+    for index in sorted(range(len(names)), key=names.__getitem__):
+        members[groups[index]].append(index)
+    by_class = defaultdict(list)
+    for group in sorted(members.values(), key=lambda g: shuffle_key(seed, why, names[g[0]])):
+        by_class[labels[group[0]]].append(group)
+    return by_class
+
+
+def validation(
+    names: Sequence[str],
+    labels: Sequence[Hashable],
+    groups: Sequence[Hashable],
+    fraction: float,
+    seed: int,
+) -> set[int]:
+    """The indices to hold out: whole groups, and never a class's last two photos if avoidable."""
+    if not fraction:
+        return set()
+    sizes = Counter(labels)
+    by_class = _groups_by_class(names, labels, groups, seed, "validation")
+    chosen: set[int] = set()
+    for label, candidates in by_class.items():
+        wanted, taken = max(1, round(fraction * sizes[label])), 0
+        for group in candidates[2:]:
+            if taken + len(group) <= wanted:
+                chosen.update(group)
+                taken += len(group)
+        if not taken and candidates[2:]:
+            chosen.update(min(candidates[2:], key=len))
+    largest = max(by_class.values(), key=len, default=[])
+    return chosen or set(largest[1] if len(largest) > 1 else ())
+
+
+def folds(
+    names: Sequence[str],
+    labels: Sequence[Hashable],
+    groups: Sequence[Hashable],
+    most: int,
+    seed: int,
+) -> list[int]:
+    """Each image's fold. There are fewer than `most` where a class has fewer photos than that."""
+    by_class = _groups_by_class(names, labels, groups, seed, "folds")
+    count = max(2, min(most, *map(len, by_class.values())))
+    fold_of = [0] * len(names)
+    dealt = (group for candidates in by_class.values() for group in candidates)
+    for turn, group in enumerate(dealt):
+        for index in group:
+            fold_of[index] = turn % count
+    return fold_of
