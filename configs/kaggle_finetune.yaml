@@ -1,0 +1,10 @@
+# The GPU recipe: a head on frozen features, then the whole network, gently.
+model_dir: runs/kaggle_finetune
+data:
+  source: dogs-vs-cats-redux-kernels-edition.zip
+model:
+  name: resnet50
+  weights: imagenet
+phases:
+  - {train: head, image_size: 224}
+  - {train: all, epochs: 3, image_size: 224, batch_size: 64, learning_rate: 1e-4, freeze_batch_norm: true}

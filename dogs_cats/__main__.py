@@ -1,0 +1,3 @@
+from dogs_cats.cli import main
+
+main()

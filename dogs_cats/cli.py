@@ -1,0 +1,201 @@
+"""The command line: parse, call, print. Commands import what they need, so `--help` is quick."""
+
+import errno
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dogs_cats import signals, terminal
+from dogs_cats.errors import Stopped, TrainingError, UserError
+
+app = typer.Typer(
+    help="Train an image classifier on TensorFlow, from the download to the submission.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Run = Annotated[str, typer.Argument(help="A run folder.")]
+
+
+def _print(text: str) -> None:
+    print(terminal.printable(text))
+
+
+def _score_line(name: str, scores: dict[str, Any]) -> str:
+    line = f"{name}: log loss {scores['log_loss']:.4f}, accuracy {scores['accuracy']:.2%}"
+    if abs(scores["balanced_accuracy"] - scores["accuracy"]) > 1e-3:
+        line += f", balanced accuracy {scores['balanced_accuracy']:.2%}"
+    return f"{line} ({scores['count']:,} images)"
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Option(help="A YAML file, or a preset such as demo or kaggle.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as model.name=resnet18."),
+    ] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Move the old run aside.")] = False,
+) -> None:
+    """Convert, train, evaluate and write a submission. Run it again to resume."""
+    from dogs_cats.config_file import load_config
+
+    loaded = load_config(config, overrides or ())
+
+    from dogs_cats import devices, pipeline
+
+    devices.keep_freed_memory()
+    summary = pipeline.train_and_evaluate(loaded, restart=restart)
+    if not summary["finished"]:
+        _print(
+            f"Stopped at step {summary['steps']}; raise max_train_steps or max_train_minutes to go on."
+        )
+    shown = {"Validation": "validation", "Cross-validation": "cross_validation", "Test": "test"}
+    for name, key in shown.items():
+        if summary[key] and (key != "validation" or summary["images"]["validation"]):
+            _print(_score_line(name, summary[key]))
+    _print(f"Run folder: {loaded.model_dir}")
+    for name, file in {"Report": "report.html", "Submission": "submission.csv"}.items():
+        if file in summary["files"]:
+            _print(f"{name}: {Path(loaded.model_dir) / file}")
+
+
+def _data_section(words: list[str], config: str | None) -> Any:
+    """From sources and `data.KEY=VALUE` overrides, in any order."""
+    from dogs_cats.config_file import load_config
+
+    overrides = [w for w in words if w.startswith("data.") and "=" in w and not Path(w).exists()]
+    paths = tuple(word for word in words if word not in overrides)
+    data = load_config(config, overrides).data
+    return data.model_copy(update={"source": paths}) if paths else data
+
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE... [data.KEY=VALUE]...",
+        help="An archive, a folder, a URL or TFRecords; then settings such as data.max_images=500.",
+    ),
+]
+DataConfig = Annotated[str | None, typer.Option(help="Take the data settings from this file.")]
+
+
+@app.command()
+def convert(
+    source: Sources,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    config: DataConfig = None,
+) -> None:
+    """Write shuffled TFRecord shards and a manifest. `train` does this by itself."""
+    from dogs_cats.data import store
+
+    records = store.prepare_records(_data_section(source, config), out.expanduser())
+    _print(f"{store.describe(records)}\nRecords: {out}")
+
+
+@app.command()
+def inspect(
+    records: Sources,
+    as_json: Json = False,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Draw labelled samples in this PNG file.")
+    ] = None,
+    config: DataConfig = None,
+) -> None:
+    """Say what is in TFRecords, and why they would fail. Exits 2 if they would."""
+    from dogs_cats.data import inspection
+
+    found = inspection.inspect(_data_section(records, config), sheet)
+    _print(json.dumps(asdict(found), indent=2) if as_json else inspection.as_text(found))
+    if found.problems:
+        raise UserError(found.problems[0])
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    source: Annotated[str | None, typer.Argument(help="Labelled images or TFRecords.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a run on its validation images, or on every labelled image of SOURCE."""
+    from dogs_cats.inference.trained import load_run
+
+    scores = asdict(load_run(run).evaluate(source))
+    _print(json.dumps(scores) if as_json else _score_line(source or "Validation", scores))
+
+
+@app.command()
+def submit(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    source: Annotated[
+        str | None, typer.Option(help="Test images other than the run's own.")
+    ] = None,
+    hard_labels: Annotated[bool, typer.Option("--hard-labels", help="Write 0 or 1.")] = False,
+) -> None:
+    """Write a Kaggle submission from finished runs."""
+    from dogs_cats.inference import blending
+
+    blending.submit(runs, source, out.expanduser(), hard_labels)
+    _print(f"Submission: {out}")
+
+
+@app.command()
+def doctor(
+    cuda: Annotated[
+        bool, typer.Option("--cuda", help="Require CUDA's libraries, even with no driver.")
+    ] = False,
+) -> None:
+    """Check versions, the driver, CUDA's libraries and each device. Exits 2 on a fault."""
+    from dogs_cats.doctor import examine
+
+    remedies = []
+    for finding in examine(cuda):
+        _print(f"{'FAULT' if finding.remedy else '':6}{finding.subject:20}{finding.state}")
+        remedies += [finding.remedy] if finding.remedy else []
+    if remedies:
+        raise UserError("\n".join(dict.fromkeys(remedies)))
+
+
+def _about_disk(error: OSError) -> str | None:
+    place = error.filename or "a file"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full ({error.strerror}), so {place} could not be written. What was "
+            "saved is intact: free some space and run the command again."
+        )
+    if error.filename:
+        return f"{place}: {error.strerror}. Check the path and its permissions."
+    return None
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Runs a command, and exits with its status."""
+    message, status = None, 0
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with signals.handled():
+        try:
+            command = typer.main.get_command(app)
+            command.main(arguments, "dogs-cats")
+        except Stopped as stop:
+            message, status = "Stopped. Run the same command again to go on.", stop.exit_status
+        except UserError as error:
+            message, status = f"Error: {error}", 2
+        except TrainingError as error:
+            terminal.say(f"Error: {error}", "red")
+            os._exit(1)  # TensorFlow's orderly exit would wait for the host that is gone
+        except OSError as error:
+            if not (about := _about_disk(error)):
+                raise
+            message, status = f"Error: {about}", 2
+        if message:
+            terminal.say(message, "red" if status == 2 else None)
+    sys.exit(status)

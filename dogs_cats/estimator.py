@@ -1,0 +1,41 @@
+"""`model_fn` and `input_fn` for a `tf.estimator.Estimator` of your own. Needs TensorFlow 2.15."""
+
+from typing import Any
+
+from dogs_cats import devices
+from dogs_cats.config import Config
+from dogs_cats.data.store import prepare_records
+from dogs_cats.errors import UserError
+from dogs_cats.models.pretrained import initial_model
+from dogs_cats.training.engine import engine_params, require_estimator
+
+__all__ = ["input_fn", "make_params", "model_fn"]
+
+require_estimator()
+tf = devices.load_tensorflow()
+
+from dogs_cats.data import dataset  # noqa: E402
+from dogs_cats.training.estimator import model_fn  # noqa: E402
+
+
+def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
+    """The Estimator's `params` for one gradient phase. Converts the source if need be."""
+    settings = config.phases[phase]
+    if settings.train == "head" or isinstance(settings.batch_size, dict):
+        raise UserError(
+            f"phases.{phase}: your own Estimator runs a gradient phase at one batch size. "
+            "Set `train` to all or a stage, and `batch_size` to a number."
+        )
+    records = prepare_records(config.data)
+    model, _ = initial_model(config.model, records.classes, config.seed)
+    on = devices.start(config.runtime)
+    return engine_params(config, phase, records, model, on) | {"xla": False}
+
+
+def input_fn(
+    mode: str, params: dict[str, Any], config: Any = None, input_context: Any = None
+) -> Any:
+    """Training goes on from where the Estimator's latest checkpoint left the stream."""
+    if mode == "train" and config and (saved := tf.train.latest_checkpoint(config.model_dir)):
+        params = params | {"position": int(tf.train.load_variable(saved, "examples"))}
+    return dataset.input_fn(mode, params, input_context)

@@ -1,0 +1,1 @@
+"""Prediction, calibration and the submission."""

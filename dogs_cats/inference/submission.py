@@ -1,0 +1,47 @@
+"""Kaggle's submission file."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dogs_cats import tables, terminal
+from dogs_cats.data.items import image_id, natural_key
+from dogs_cats.data.records import Records
+from dogs_cats.errors import UserError
+from dogs_cats.inference.classifier import Classifier
+
+UNNAMED_CLASSES = (
+    "The records name no classes, so P(dog) could be upside down. A submission needs their names "
+    "in label order, as in data.classes=[cat,dog]."
+)
+
+
+def wanted(records: Records) -> bool:
+    """Whether the test split makes a submission. Labelled ones may repeat ids, and then do not."""
+    names = records.splits["test"].names
+    return bool(names) and len(set(map(image_id, names))) == len(names)
+
+
+def write(
+    path: Path, records: Records, predicted: np.ndarray, by: Classifier, hard_labels: bool
+) -> None:
+    """`predicted` has a row for each record of the test split."""
+    if not by.classes_named:
+        raise UserError(UNNAMED_CLASSES)
+    rows = dict(zip(map(image_id, records.splits["test"].names), predicted, strict=True))
+    if unreadable := records.unreadable("test"):
+        terminal.warn(f"Unreadable test images get the class prior: {terminal.some(unreadable)}.")
+        rows |= {image_id(name): np.array(by.prior) for name in unreadable}
+    two = len(by.classes) == 2
+    scored = by.classes.index("dog") if "dog" in by.classes else 1
+
+    def cells(row: np.ndarray) -> list[object]:
+        if hard_labels:
+            return [int(row.argmax() == scored) if two else by.classes[row.argmax()]]
+        return [float(row[scored])] if two else row.tolist()
+
+    heading = ["id", *(["label"] if two or hard_labels else by.classes)]
+    body = ([key, *cells(rows[key])] for key in sorted(rows, key=natural_key))
+    tables.write_file(path, [heading, *body])
+    if two and "dog" not in by.classes:
+        terminal.say(f"In {path.name}, `label` is for the class {by.classes[scored]}.")

@@ -1,0 +1,163 @@
+"""A `Model` as Keras layers, with BatchNorm folded into its convolution wherever it is frozen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from dogs_cats.models.architectures import BATCH_NORM_EPSILON, STAGES, architecture
+from dogs_cats.models.model import NORM_PARTS, Arrays, Model
+
+_PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406])
+_PIXEL_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
+
+
+@dataclass(frozen=True)
+class Outputs:
+    features: Any
+    logits: Any
+    statistics: dict[str, Any]
+    """The batch's means and variances, by the name of the moving statistic that each feeds."""
+
+
+class Network:
+    """The layers of `model`, from uint8 images to float32 logits. `assign` fills in the weights.
+
+    `train` is a phase's setting; with `head`, the whole backbone is frozen. With
+    `batch_statistics`, stages that train normalise by the batch. A call changes no variable.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        train: str = "head",
+        batch_statistics: bool = False,
+        precision: str = "float32",
+    ) -> None:
+        kit = _KerasKit(train, batch_statistics, precision)
+        images = keras.Input((None, None, 3), dtype="uint8")
+        scale, offset = 1 / _PIXEL_DEVIATION, -_PIXEL_MEAN / _PIXEL_DEVIATION
+        x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
+        x = architecture(model.name).backbone(kit, x)
+        x = features = layers.GlobalAveragePooling2D(dtype="float32")(x)
+        if model.unit_features:
+            x = layers.UnitNormalization(dtype="float32")(x)
+        head = layers.Dense(
+            len(model.weights["fc.bias"]), kernel_initializer="zeros", name="fc", dtype="float32"
+        )
+        self.keras_model = keras.Model(images, [features, head(x), *kit.statistics.values()])
+        self._statistic_names = list(kit.statistics)
+        self._folded = kit.folded
+        head_variables = {"fc.weight": _plain(head.kernel), "fc.bias": _plain(head.bias)}
+        self.variables = kit.variables | head_variables
+        self.trainable = {name: self.variables[name] for name in [*kit.trainable, *head_variables]}
+        self.moving_statistics = {name: self.variables[name] for name in kit.statistics}
+
+    def __call__(self, images: Any) -> Outputs:
+        features, logits, *statistics = self.keras_model(images, training=False)
+        return Outputs(features, logits, dict(zip(self._statistic_names, statistics, strict=True)))
+
+    def values(self, weights: Arrays) -> Arrays:
+        """What each of `variables` holds for these weights."""
+        folded = {}
+        for conv, norm in self._folded.items():
+            gamma, beta, mean, variance = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
+            scale = gamma / np.sqrt(variance + np.float32(BATCH_NORM_EPSILON))
+            folded[f"{conv}.weight"] = weights[f"{conv}.weight"] * scale[:, None, None, None]
+            folded[f"{conv}.bias"] = beta - mean * scale
+        merged = weights | folded
+        return {name: keras_layout(merged[name]) for name in self.variables}
+
+    def assign(self, weights: Arrays) -> None:
+        for name, value in self.values(weights).items():
+            self.variables[name].assign(value)
+
+
+def keras_layout(array: np.ndarray) -> np.ndarray:
+    return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
+
+
+def timm_layout(array: np.ndarray) -> np.ndarray:
+    return np.array(array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T, order="C")
+
+
+def _plain(variable: Any) -> Any:
+    """The TensorFlow variable inside Keras 3's wrapper. Other back ends and Keras 2 need none."""
+    wrapped = keras.backend.backend() == "tensorflow" and not callable(variable.value)
+    return variable.value if wrapped else variable
+
+
+class _KerasKit:
+    def __init__(self, train: str, batch_statistics: bool, precision: str) -> None:
+        order = ("stem", *STAGES, "head")
+        self._training_stages = order[0 if train == "all" else order.index(train) :]
+        self._batch_statistics = batch_statistics
+        self._dtype = "float32" if precision == "float32" else f"mixed_{precision}"
+        self.stage = "stem"
+        self.variables: dict[str, Any] = {}
+        self.trainable: list[str] = []
+        self.statistics: dict[str, Any] = {}
+        self.folded: dict[str, str] = {}
+
+    @property
+    def _trains(self) -> bool:
+        return self.stage in self._training_stages
+
+    def conv(self, x: Any, name: str, width: int, size: int, stride: int, norm: str | None) -> Any:
+        fold = norm is not None and not self._trains
+        if stride > 1 and size > 1:  # "same" would pad one side more than the other
+            x = layers.ZeroPadding2D(size // 2, dtype=self._dtype)(x)
+        layer = layers.Conv2D(
+            width,
+            size,
+            stride,
+            "same" if stride == 1 else "valid",
+            use_bias=fold,
+            kernel_initializer="zeros",
+            name=name,
+            dtype=self._dtype,
+        )
+        x = layer(x)
+        self.variables[f"{name}.weight"] = _plain(layer.kernel)
+        if self._trains:
+            self.trainable.append(f"{name}.weight")
+        if norm and fold:
+            self.variables[f"{name}.bias"] = _plain(layer.bias)
+            self.folded[name] = norm
+            return x
+        return self.norm(x, norm) if norm else x
+
+    def norm(self, x: Any, name: str) -> Any:
+        options = {"epsilon": BATCH_NORM_EPSILON, "name": name, "dtype": self._dtype}
+        if self._trains and self._batch_statistics:
+            # Imported here because the rest of this module runs on any Keras back end.
+            from dogs_cats.models.batch_norm import FusedBatchNorm
+
+            layer = FusedBatchNorm(**options)
+            x, mean, variance = layer(x)
+            self.statistics |= {f"{name}.running_mean": mean, f"{name}.running_var": variance}
+        else:
+            layer = layers.BatchNormalization(**options)
+            x = layer(x)
+        parts = (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
+        self.variables |= {f"{name}.{n}": _plain(v) for n, v in zip(NORM_PARTS, parts, strict=True)}
+        if self._trains:
+            self.trainable += [f"{name}.weight", f"{name}.bias"]
+        return x
+
+    def relu(self, x: Any) -> Any:
+        return layers.Activation("relu", dtype=self._dtype)(x)
+
+    def pool(self, x: Any, size: int, stride: int, symmetric: bool = False) -> Any:
+        if symmetric:
+            x = layers.ZeroPadding2D(size // 2, dtype=self._dtype)(x)
+        padding = "valid" if symmetric else "same"
+        return layers.MaxPooling2D(size, stride, padding, dtype=self._dtype)(x)
+
+    def add(self, x: Any, shortcut: Any) -> Any:
+        return layers.Add(dtype=self._dtype)([x, shortcut])
+
+    def concatenate(self, branches: list[Any]) -> Any:
+        return layers.Concatenate(dtype=self._dtype)(branches)

@@ -1,0 +1,117 @@
+"""The model that a run starts from: random, ImageNet's, a file's or an earlier run's."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from dogs_cats import runs, signals, tensor_files, terminal
+from dogs_cats.config import ModelChoice
+from dogs_cats.errors import UserError
+from dogs_cats.models.architectures import architecture
+from dogs_cats.models.model import Model, initial_weights, weight_shapes
+
+_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> tuple[Model, bool]:
+    """The model, and whether a run of this program trained it.
+
+    The head is new, unless it comes from an earlier run with the same classes.
+    """
+    shapes = weight_shapes(choice.name, len(classes))
+    if choice.weights is None:
+        return Model(choice.name, initial_weights(shapes, seed)), False
+    path = weights_file(choice)
+    try:
+        stored, description = tensor_files.read(path)
+    except tensor_files.DamagedFileError as error:
+        raise UserError(
+            f"model.weights: {path} is not a readable .safetensors file ({error}). "
+            "Fetch it again; PyTorch's and Keras's own formats are not read."
+        ) from None
+    backbone = {name: shape for name, shape in shapes.items() if not name.startswith("fc.")}
+    found = {
+        n: a.shape for n, a in stored.items() if not re.match(r"fc\.|.*num_batches_tracked", n)
+    }
+    if odd := [name for name in backbone | found if backbone.get(name) != found.get(name)]:
+        origin = f" It holds a {description['model']}." if "model" in description else ""
+        raise UserError(
+            f"model.weights: {choice.weights} does not fit {choice.name}: {odd[0]} is "
+            f"{found.get(odd[0], 'absent')} there and {backbone.get(odd[0], 'absent')} here.{origin} "
+            "Set model.name to the architecture that the weights are for."
+        )
+    keeps_head = tuple(description.get("classes", ())) == classes
+    new_head = (
+        {}
+        if keeps_head
+        else initial_weights({n: shapes[n] for n in shapes if n not in backbone}, seed)
+    )
+    weights = {name: stored[name].astype(np.float32) for name in shapes if name not in new_head}
+    unit_features = keeps_head and description["unit_features"]
+    return Model(choice.name, weights | new_head, unit_features), bool(description)
+
+
+def absolute(weights: str | None) -> str | None:
+    """`weights`, meaning the same from any working directory."""
+    if weights in (None, "imagenet") or not (path := Path(str(weights)).expanduser()).exists():
+        return weights
+    return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)
+
+
+def weights_file(choice: ModelChoice) -> Path:
+    assert choice.weights is not None
+    if choice.weights == "imagenet":
+        return _download(str(architecture(choice.name).imagenet_repo))
+    path = Path(choice.weights).expanduser()
+    if _is_tensorflow_checkpoint(path):
+        raise UserError(
+            f"model.weights: {path} is a TensorFlow 1 checkpoint, whose layers and preprocessing "
+            "differ from these. Use model.weights=imagenet in place of a published ImageNet "
+            "checkpoint. For one of your own, train once here from imagenet, then name that run."
+        )
+    if path.is_dir():
+        downloaded = path / "model.safetensors"
+        return downloaded if downloaded.exists() else runs.finished_run(path).model
+    if path.exists():
+        return path
+    is_repo = _REPO.fullmatch(choice.weights) and path.suffix != ".safetensors"
+    if is_repo and not path.parent.exists():
+        return _download(choice.weights)
+    raise UserError(
+        f"model.weights: {choice.weights} does not exist. Give imagenet, null, a Hugging Face repo "
+        "such as timm/resnet50.a1_in1k, a .safetensors file, or an earlier run's folder."
+    )
+
+
+def _is_tensorflow_checkpoint(path: Path) -> bool:
+    if path.is_dir():
+        return not runs.RunFolder(path).marker() and any(
+            ".ckpt" in entry.name or entry.name == "checkpoint" for entry in path.iterdir()
+        )
+    named_so = re.search(r"\.ckpt(-\d+)?(\.(index|meta|data-.*))?$|\.index$", path.name)
+    return bool(named_so) or Path(f"{path}.index").exists()
+
+
+def _download(repo: str) -> Path:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repo, "model.safetensors")
+    if isinstance(cached, str):  # asking the hub again would only make an offline run wait
+        return Path(cached)
+    terminal.say(f"Downloading {repo} from Hugging Face")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        with signals.interruptible():
+            return Path(huggingface_hub.hf_hub_download(repo, "model.safetensors"))
+    except Exception as error:  # the client's HTTP library, and so its errors, vary by release
+        if isinstance(error, OSError) and error.filename:
+            raise
+        raise UserError(
+            f"model.weights: could not download {repo} ({type(error).__name__}). Check the name "
+            "and the network, or set HF_ENDPOINT to a mirror. Or fetch "
+            f"https://huggingface.co/{repo}/resolve/main/model.safetensors elsewhere, "
+            "and give that file: model.weights=model.safetensors"
+        ) from None

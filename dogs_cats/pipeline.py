@@ -1,0 +1,104 @@
+"""The main job: records, phases, submission, summary."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from dogs_cats import devices, hosts, results, signals, terminal
+from dogs_cats.config import Config
+from dogs_cats.data import sources, store
+from dogs_cats.data.records import Records
+from dogs_cats.errors import UserError
+from dogs_cats.models import pretrained
+from dogs_cats.runs import RunFolder
+from dogs_cats.training import checkpoints
+from dogs_cats.training.engine import require_estimator
+from dogs_cats.training.hooks import Hook
+from dogs_cats.training.state import Progress, RunState
+
+
+def train_and_evaluate(
+    config: Config, hooks: Sequence[Hook] = (), restart: bool = False
+) -> dict[str, Any]:
+    """Train, or go on training, in `config.model_dir`. Returns the contents of `summary.json`."""
+    config, cluster = _resolved(config), hosts.from_environment()
+    run = RunFolder(Path(config.model_dir).expanduser())
+    if config.engine == "estimator":
+        require_estimator(cluster.count)
+    with signals.handled(), run.claimed() if cluster.is_chief else nullcontext():
+        if not restart:
+            run.check_config(config)
+            if run.is_finished(config):
+                return _already_finished(config, run)
+        sources.check(config.data)
+        return _train(config, run, devices.start(config.runtime, cluster), hooks, restart)
+
+
+def _train(
+    config: Config, run: RunFolder, on: devices.Devices, hooks: Sequence[Hook], restart: bool
+) -> dict[str, Any]:
+    from dogs_cats.inference.features import Extractor  # these need TensorFlow to have started
+    from dogs_cats.training import loop
+
+    started, extractor = time.monotonic(), Extractor(on)
+    records = store.prepare_records(config.data)
+    terminal.say(
+        f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
+    )
+    loop.check_phases(config, records, on)
+    if on.hosts.from_chief(lambda: records.manifest["digest"]) != records.manifest["digest"]:
+        raise UserError("data.source holds other images here than on the chief. Give all the same.")
+    state = on.hosts.from_chief(lambda: _open(config, run, records, restart))
+
+    loop.run_phases(config, records, extractor, run, state, hooks)
+    assert state.best is not None
+    best, tested = state.best.classifier, None
+    if records.splits["test"]:
+        tested = extractor.probabilities(best, records, "test")
+    summary = results.summarize(config, records, state, tested, on, time.monotonic() - started)
+
+    def publish() -> dict[str, Any]:
+        written = results.write_results(config, records, state, tested, run)
+        return results.write_summary(run, summary, written)
+
+    return on.hosts.from_chief(publish)
+
+
+def _resolved(config: Config) -> Config:
+    """With absolute paths, so that the saved config reproduces the run from anywhere."""
+    paths = tuple(map(sources.absolute, config.data.sources))
+    if config.use_synthetic_data:
+        terminal.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
+        paths = paths or (f"{sources.DRAWN}1000",)
+    data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
+    model = config.model.model_copy(update={"weights": pretrained.absolute(config.model.weights)})
+    return config.model_copy(update={"data": data, "model": model})
+
+
+def _already_finished(config: Config, run: RunFolder) -> dict[str, Any]:
+    records = None
+    with suppress(UserError) if config.data == run.read_config().data else nullcontext():
+        records = store.prepare_records(config.data)  # the source may be gone by now
+    if records:
+        run.check_records(records.manifest["digest"])
+    terminal.say(f"{run.path} is already finished. Append a phase to go on, or add --restart.")
+    return run.read_summary()
+
+
+def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> RunState:
+    """The state to go on from. The folder changes only once nothing more can be refused."""
+    state = None
+    if not restart and run.config.exists():
+        run.check_records(records.manifest["digest"])
+        state = checkpoints.load_newest(run.checkpoints)
+    if state:
+        terminal.say(f"Resuming from step {state.progress.step}")
+    else:
+        model, trained_here = pretrained.initial_model(config.model, records.classes, config.seed)
+        state = RunState(model, Progress(saw_labels=trained_here))
+    if restart:
+        run.move_aside()
+    run.begin(config, records.folder, records.manifest["digest"])
+    return state

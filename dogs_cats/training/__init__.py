@@ -1,0 +1,1 @@
+"""The run loop, the head solver and the two engines."""

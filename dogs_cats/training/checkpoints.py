@@ -1,0 +1,79 @@
+"""A `RunState` in one self-contained file, and the folder of the last few."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from dogs_cats import tensor_files, terminal
+from dogs_cats.inference.calibration import Scores
+from dogs_cats.inference.classifier import Classifier
+from dogs_cats.models.model import Arrays, Model
+from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
+
+
+def _saved(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("[0-9]*-step-*.safetensors"))
+
+
+def save(folder: Path, state: RunState, keep: int) -> None:
+    groups = {"model": state.model.weights, "optimizer": state.optimizer, "predictions": {}}
+    description: dict[str, Any] = {
+        "model": [state.model.name, state.model.unit_features],
+        "progress": asdict(state.progress),
+        "history": [asdict(evaluation) for evaluation in state.history],
+    }
+    if best := state.best:
+        description["best"] = [best.classifier.description(), asdict(best.evaluation)]
+        groups["predictions"]["validation"] = best.predictions
+        if best.classifier.model is not state.model:
+            groups["best"] = best.classifier.model.weights
+    if state.out_of_fold is not None:
+        groups["predictions"]["out_of_fold"] = state.out_of_fold
+    arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
+
+    earlier = _saved(folder)
+    number = int(earlier[-1].name.partition("-")[0]) + 1 if earlier else 1
+    path = folder / f"{number:08}-step-{state.progress.step}.safetensors"
+    tensor_files.write(path, arrays, description)
+    for old in [*earlier, path][:-keep]:
+        old.unlink()
+
+
+def load_newest(folder: Path) -> RunState | None:
+    for path in reversed(_saved(folder)):
+        try:
+            return _state(*tensor_files.read(path))
+        except (tensor_files.DamagedFileError, KeyError) as error:
+            path.replace(path.with_suffix(".damaged"))
+            fallback = "the one before" if _saved(folder) else "the beginning"
+            terminal.warn(
+                f"The checkpoint {path} is damaged ({error}); falling back to {fallback}."
+            )
+    return None
+
+
+def _evaluation(saved: dict[str, Any]) -> Evaluation:
+    scores = {key: Scores(**saved[key]) for key in ("validation", "cross_validation") if saved[key]}
+    return Evaluation(**saved | scores)
+
+
+def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:
+    groups: dict[str, Arrays] = {"optimizer": {}, "predictions": {}}
+    for key, array in arrays.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = array
+    name, unit_features = description["model"]
+    state = RunState(
+        Model(name, groups["model"], unit_features),
+        Progress(**description["progress"]),
+        groups["optimizer"],
+        [_evaluation(saved) for saved in description["history"]],
+        out_of_fold=groups["predictions"].get("out_of_fold"),
+    )
+    if "best" in description:
+        described, evaluation = description["best"]
+        classifier = Classifier.described(groups.get("best", groups["model"]), described)
+        predictions = groups["predictions"]["validation"]
+        state.best = Candidate(classifier, _evaluation(evaluation), predictions)
+    return state

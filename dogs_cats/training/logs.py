@@ -1,0 +1,107 @@
+"""The hooks that write things down: `metrics.jsonl`, the terminal and TensorBoard."""
+
+import json
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto import event_pb2
+
+from dogs_cats import terminal
+from dogs_cats.data import tfrecord
+from dogs_cats.training.hooks import Control, Hook, Step, Throughput
+from dogs_cats.training.state import Evaluation
+
+
+def _append(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+
+
+class MetricsFile(Hook):
+    """Holds no timings, so that a resumed run writes the very bytes of one left alone."""
+
+    def __init__(self, path: Path, kept_bytes: int) -> None:
+        """Lines past `kept_bytes` came after the checkpoint, and will be written again."""
+        self._path = path
+        with path.open("ab") as file:
+            file.truncate(min(kept_bytes, file.tell()))
+
+    def synced_bytes(self) -> int:
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def _write(self, line: dict[str, Any]) -> None:
+        _append(self._path, json.dumps(line).encode() + b"\n")
+
+    def after_step(self, step: Step, control: Control) -> None:
+        if step.logged:
+            names = ("step", "phase", "epoch", "loss", "learning_rate", "batch_size")
+            self._write({name: getattr(step, name) for name in names})
+
+    def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
+        self._write({key: value for key, value in asdict(evaluation).items() if value is not None})
+
+
+class TerminalLog(Hook):
+    def __init__(self, throughput: Throughput) -> None:
+        self._throughput = throughput
+
+    def after_step(self, step: Step, control: Control) -> None:
+        if step.logged:
+            line = f"step {step.step}, epoch {step.epoch:.2f}: loss {step.loss:.4f}"
+            line += f", rate {step.learning_rate:.2g}"
+            if speed := self._throughput.latest:
+                line += f", {speed['images_per_second']:,.1f} images/s"
+                line += f" ({speed['input_wait_share']:.0%} waiting for input)"
+            terminal.say(line, "dim")
+
+    def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
+        named = {
+            "Validation": evaluation.validation,
+            "Cross-validation": evaluation.cross_validation,
+        }
+        if evaluation.validation == evaluation.cross_validation:
+            del named["Validation"]
+        for name, scores in named.items():
+            if scores:
+                terminal.say(
+                    f"{name}: log loss {scores.log_loss:.4f}, accuracy {scores.accuracy:.2%}"
+                )
+
+
+class TensorBoard(Hook):
+    """Writes event files itself: `tf.summary` does nothing inside an Estimator's hook."""
+
+    def __init__(self, folder: Path, first_step: int, throughput: Throughput) -> None:
+        folder.mkdir(exist_ok=True)
+        self._path = folder / f"events.out.tfevents.{time.time_ns()}"
+        self._throughput = throughput
+        self._write(file_version="brain.Event:2")
+        # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
+        self._write(step=first_step + 1, session_log={"status": event_pb2.SessionLog.START})
+
+    def _write(self, **fields: Any) -> None:
+        event = event_pb2.Event(wall_time=time.time(), **fields)
+        _append(self._path, tfrecord.frame(event.SerializeToString()))
+
+    def _scalars(self, step: int, values: dict[str, float]) -> None:
+        tagged = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
+        self._write(step=step, summary={"value": tagged})
+
+    def after_step(self, step: Step, control: Control) -> None:
+        if step.logged:
+            values = {name: getattr(step, name) for name in ("loss", "learning_rate", "batch_size")}
+            self._scalars(step.step, values | self._throughput.latest)
+
+    def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
+        scores = evaluation.validation
+        values = {"validation/log_loss": scores.log_loss, "validation/accuracy": scores.accuracy}
+        self._scalars(evaluation.step, values)

@@ -1,0 +1,66 @@
+"""The run loop: each phase in turn, from wherever the last checkpoint left off."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from dogs_cats import terminal
+from dogs_cats.config import Config
+from dogs_cats.data.records import Records
+from dogs_cats.devices import Devices
+from dogs_cats.errors import UserError
+from dogs_cats.inference.features import Extractor
+from dogs_cats.runs import RunFolder
+from dogs_cats.training import head_phase, logs
+from dogs_cats.training.gradient_phase import GradientPhase, check_batch_size
+from dogs_cats.training.hooks import EarlyStopping, Hook, Profiler, Throughput
+from dogs_cats.training.job import Job
+from dogs_cats.training.state import RunState
+
+
+def check_phases(config: Config, records: Records, on: Devices) -> None:
+    """Raises UserError now for what would otherwise fail in a later phase."""
+    for index, phase in enumerate(config.phases):
+        if phase.train == "head":
+            continue
+        for size in phase.batch_schedule.values():
+            check_batch_size(size, f"phases.{index}.batch_size", on.count)
+        if not records.splits["validation"]:
+            raise UserError(
+                f"phases.{index} needs validation images, and there are none. Raise "
+                "data.validation_fraction, add images, or use only `head` phases."
+            )
+
+
+def run_phases(
+    config: Config,
+    records: Records,
+    extractor: Extractor,
+    run: RunFolder,
+    state: RunState,
+    user_hooks: Sequence[Hook],
+) -> None:
+    """Advances `state` to the end of the last phase, or until a limit stops the run."""
+    on, progress = extractor.devices, state.progress
+    hooks: list[Hook] = []
+    metrics = None
+    if on.hosts.is_chief:
+        metrics, speed = logs.MetricsFile(run.metrics, progress.metrics_bytes), Throughput()
+        hooks += [speed, metrics, logs.TerminalLog(speed)]
+        hooks += [logs.TensorBoard(run.events, progress.step, speed)]
+        if config.profile_steps:
+            hooks += [Profiler(run.events, *config.profile_steps)]
+    hooks += [EarlyStopping(config.phases), *user_hooks]
+    job = Job(config, records, on, extractor, run, state, hooks, metrics)
+    with ExitStack() as stack:
+        for hook in hooks:
+            stack.callback(hook.close)
+        while progress.phase < len(config.phases):
+            phase = job.phase
+            place = f"Phase {progress.phase + 1} of {len(config.phases)}"
+            terminal.say(f"{place}: train {phase.train}, at {phase.image_size} px", "bold")
+            if phase.train == "head":
+                head_phase.run(job)
+            elif not GradientPhase(job).run():
+                return
+            state.end_phase()
+            job.save()
