@@ -1,1 +1,47 @@
+"""Train an image classifier on TensorFlow, and predict with it.
 
+The names in `__all__` are the public API. They load on first use, so that importing is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dogs_cats.config import Config
+    from dogs_cats.config_file import load_config
+    from dogs_cats.errors import Stopped, UserError
+    from dogs_cats.inference.trained import TrainedRun, load_run
+    from dogs_cats.pipeline import train_and_evaluate
+    from dogs_cats.training.hooks import Control, Hook, Step
+    from dogs_cats.training.state import Evaluation
+
+__all__ = [
+    "Config",
+    "Control",
+    "Evaluation",
+    "Hook",
+    "Step",
+    "Stopped",
+    "TrainedRun",
+    "UserError",
+    "load_config",
+    "load_run",
+    "train_and_evaluate",
+]
+
+_HOMES = {
+    "config": ("Config",),
+    "config_file": ("load_config",),
+    "errors": ("Stopped", "UserError"),
+    "inference.trained": ("TrainedRun", "load_run"),
+    "pipeline": ("train_and_evaluate",),
+    "training.hooks": ("Control", "Hook", "Step"),
+    "training.state": ("Evaluation",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"dogs_cats.{module}"), name)
+    raise AttributeError(f"module 'dogs_cats' has no attribute {name!r}")

@@ -6,7 +6,7 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -139,12 +139,64 @@ def submit(
         str | None, typer.Option(help="Test images other than the run's own.")
     ] = None,
     hard_labels: Annotated[bool, typer.Option("--hard-labels", help="Write 0 or 1.")] = False,
+    upload: Annotated[bool, typer.Option("--upload", help="Then send it to Kaggle.")] = False,
+    competition: Annotated[
+        str, typer.Option(help="Where --upload sends it.")
+    ] = "dogs-vs-cats-redux-kernels-edition",
 ) -> None:
     """Write a Kaggle submission from finished runs."""
+    from dogs_cats import kaggle_client
     from dogs_cats.inference import blending
 
     blending.submit(runs, source, out.expanduser(), hard_labels)
     _print(f"Submission: {out}")
+    if upload:
+        description = "dogs-cats: " + ", ".join(Path(run).name for run in runs)
+        kaggle_client.upload(out.expanduser(), competition, description)
+        _print(f"Sent to https://www.kaggle.com/c/{competition}/submissions")
+
+
+@app.command()
+def predict(
+    run: Run,
+    images: Annotated[list[str], typer.Argument(help="Files, folders and archives.")],
+    out: Annotated[Path | None, typer.Option(help="Write this CSV file.")] = None,
+) -> None:
+    """Label images: a table on a terminal, CSV otherwise."""
+    from dogs_cats.inference import bulk
+
+    bulk.predict(run, images, out and out.expanduser())
+
+
+@app.command()
+def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> None:
+    """Set runs side by side: settings that differ, scores, and whether the gap is noise."""
+    from dogs_cats import tables
+    from dogs_cats.report.comparison import compare_runs
+
+    rows, verdicts = compare_runs(runs)
+    _print("\n".join([*tables.aligned(rows), "", *verdicts]).rstrip())
+
+
+@app.command()
+def export(
+    run: Annotated[list[str], typer.Argument(metavar="RUN")],
+    kind: Annotated[Literal["savedmodel", "litert", "onnx"], typer.Option("--format")],
+    out: Annotated[Path, typer.Option(help="The folder or file to write.")],
+) -> None:
+    """Write a model that runs without this package."""
+    from dogs_cats import devices, runs
+    from dogs_cats.config import Runtime
+    from dogs_cats.inference.classifier import Classifier
+
+    if len(run) > 1:
+        raise UserError("An export cannot carry a blend of runs. Export each by itself.")
+    classifier = Classifier.load(runs.finished_run(run[0]).model)
+    devices.start(Runtime(num_gpus=0))
+    from dogs_cats.inference.export import export_model
+
+    export_model(classifier, kind, out.expanduser())
+    _print(f"Exported: {out}")
 
 
 @app.command()

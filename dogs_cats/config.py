@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -99,6 +99,12 @@ class Data(Section):
     """The checksum that a download must have."""
     validation_fraction: BelowOne = 0.1
     """The share of each class held out, where the source has no validation split."""
+    fold: Whole | None = None
+    """For k-fold training: hold out this one of `folds` parts, from 0, as the validation split."""
+    folds: Annotated[Count, Field(ge=2)] = 5
+    """The number of parts for `fold`."""
+    exclude: PathText | None = None
+    """A CSV file, such as an edited `suspects.csv`, whose `file` column lists images to leave out."""
     split_seed: Whole = 0
     """Seeds the validation split, the sample and the order of the records."""
     max_images: Annotated[Count, Field(ge=2)] | None = None
@@ -109,7 +115,7 @@ class Data(Section):
     """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
     label_column: str | None = None
     """The column of a CSV file that holds the labels, where that is not plain."""
-    record_schema: Schema = Field(Schema(), alias="schema")
+    record_schema: Schema = Field(default=Schema(), alias="schema")
 
     @field_validator("classes")
     @classmethod
@@ -117,6 +123,12 @@ class Data(Section):
         if names and len(set(names)) < len(names):
             raise ValueError("should name each class once")
         return names
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(f"with {self.folds} folds, `fold` should be 0 to {self.folds - 1}")
+        return self
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -136,12 +148,12 @@ class ModelChoice(Section):
         return name
 
 
-class View(NamedTuple):
+class View(Section):
     """One way to show an image to a network that is not training."""
 
-    size: int
-    crop_fraction: float
-    flip: bool
+    size: ImageSize
+    crop_fraction: Share | None = 1.0
+    flip: bool = False
 
 
 class Phase(Section):
@@ -149,12 +161,10 @@ class Phase(Section):
     """What trains: the `head` alone, a stage and all above it, or `all`."""
     image_size: ImageSize = 224
     """The side of the square that the network sees, in pixels."""
-    eval_crop_fraction: Share = 1.0
-    """The share of the short side that evaluation's centre crop keeps."""
-    eval_sizes: Annotated[tuple[ImageSize, ...], BeforeValidator(_listed)] = ()
-    """Sizes to average over, in place of `image_size`, wherever the network is not training."""
-    eval_flip: bool = False
-    """Average with the mirror image too, wherever the network is not training."""
+    eval_crop_fraction: Share | None = 1.0
+    """The share of the short side that the centre crop keeps; null squeezes the whole image in."""
+    eval_views: tuple[View, ...] = ()
+    """Test-time augmentation: average over these `{size, crop_fraction, flip}`, not that one crop."""
     class_weights: Literal["balanced"] | None = None
     """`balanced` makes every class count equally, however few its images."""
 
@@ -230,14 +240,14 @@ class Phase(Section):
 
     @property
     def views(self) -> tuple[View, ...]:
-        sizes, flips = self.eval_sizes or (self.image_size,), (False, True)[: 1 + self.eval_flip]
-        return tuple(View(size, self.eval_crop_fraction, flip) for size in sizes for flip in flips)
+        return self.eval_views or (
+            View(size=self.image_size, crop_fraction=self.eval_crop_fraction),
+        )
 
     def unused_keys(self) -> set[str]:
         """The keys that only the other kind of phase reads."""
         head = {"folds", "c_values"}
-        shared = {"train", "image_size", "class_weights"}
-        shared |= {"eval_crop_fraction", "eval_sizes", "eval_flip"}
+        shared = {"train", "image_size", "eval_crop_fraction", "eval_views", "class_weights"}
         return set(Phase.model_fields) - shared - head if self.train == "head" else head
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dogs_cats import terminal, yaml_text
-from dogs_cats.config import Config, Section
+from dogs_cats.config import Config, Section, View
 from dogs_cats.errors import UserError
 from dogs_cats.yaml_text import KeyPath
 
@@ -99,7 +99,7 @@ def _override(content: dict[str, Any], override: str) -> KeyPath:
 
 
 def _override_value(key: str, text: str) -> Any:
-    is_path = key in ("model_dir", "data.source", "model.weights")
+    is_path = key in ("model_dir", "data.source", "data.exclude", "model.weights")
     if not text.startswith(("[", "{", "'", '"')):
         value = yaml_text.scalar(text)
         return text if is_path and value is not None else value
@@ -116,6 +116,8 @@ def _explain(
         key = _key_in(content, item["loc"])
         if item["type"] == "extra_forbidden":
             problem = f"unknown key. Did you mean {_nearest(key)}?"
+        elif item["type"] == "missing":
+            problem = f"needs `{item['loc'][-1]}`."
         elif item["type"] == "value_error":
             problem = f"{item['ctx']['error']}."
         elif item["type"] == "too_short" and any(k[: len(key)] == key for k in problems):
@@ -138,11 +140,10 @@ def _key_in(content: Any, location: tuple[int | str, ...]) -> KeyPath:
     """The parts of pydantic's `location` that the user wrote, without the names of types."""
     key = []
     for part in location:
-        if (isinstance(content, dict) and part in content) or (isinstance(content, list) and isinstance(part, int) and part < len(content)):
-            content = content[part]
-        else:
-            continue
-        key.append(str(part))
+        children = dict(enumerate(content)) if isinstance(content, list) else content
+        if isinstance(children, dict) and part in children:
+            content = children[part]
+            key.append(str(part))
     return tuple(key)
 
 
@@ -150,6 +151,8 @@ def _nearest(key: KeyPath) -> str:
     number = key[1] if key[0] == "phases" else "0"
     known = [name.replace(".N.", f".{number}.").split(".") for name, _ in settings()]
     known += [[name] for name in Config.model_fields] + [["data", "schema"]]
+    if "eval_views" in key[:-1]:
+        known = [[*key[:-1], name] for name in View.model_fields]
 
     def likeness(candidate: list[str]) -> float:
         same_section = tuple(candidate[:-1]) == key[:-1]

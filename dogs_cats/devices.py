@@ -45,7 +45,7 @@ class Devices:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """TensorFlow's libraries print as they load, before any setting can stop them."""
     if _VERBOSE:
         yield
@@ -70,7 +70,7 @@ def load_tensorflow() -> Any:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         if cuda.driver():
             cuda.load_libraries()
-    with _quietly():
+    with quietly():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -103,7 +103,7 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
     details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
     kind, count = ("GPU", len(gpus)) if gpus else ("CPU", runtime.cpu_devices)
     names = tuple(f"/{kind}:{index}" for index in range(count))
-    with _quietly():
+    with quietly():
         configured = _configure(tf, runtime, gpus, alone=hosts.count == 1)
     if not configured and len(tf.config.list_logical_devices(kind)) < count:
         raise UserError(
@@ -112,7 +112,7 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
         )
     if hosts.count > 1:
         terminal.say(f"Waiting for all {hosts.count} hosts to join")
-        with signals.fatal(), _quietly():
+        with signals.fatal(), quietly():
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
         hosts = replace(hosts, strategy=strategy)
     elif gpus or count > 1:
@@ -175,7 +175,7 @@ def probe(name: str) -> str | None:
     """Run a convolution and its gradient on a device. Returns what went wrong, if anything."""
     tf = load_tensorflow()
     try:
-        with _quietly(), tf.device(name):
+        with quietly(), tf.device(name):
             kernel = tf.ones((3, 3, 8, 8))
             with tf.GradientTape() as tape:
                 tape.watch(kernel)

@@ -1,4 +1,4 @@
-"""The main job: records, phases, submission, summary."""
+"""The main job: records, phases, submission, report."""
 
 import time
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from dogs_cats.config import Config
 from dogs_cats.data import sources, store
 from dogs_cats.data.records import Records
 from dogs_cats.errors import UserError
+from dogs_cats.inference import submission
 from dogs_cats.models import pretrained
 from dogs_cats.runs import RunFolder
 from dogs_cats.training import checkpoints
@@ -40,6 +41,7 @@ def _train(
     config: Config, run: RunFolder, on: devices.Devices, hooks: Sequence[Hook], restart: bool
 ) -> dict[str, Any]:
     from dogs_cats.inference.features import Extractor  # these need TensorFlow to have started
+    from dogs_cats.report import page
     from dogs_cats.training import loop
 
     started, extractor = time.monotonic(), Extractor(on)
@@ -48,6 +50,7 @@ def _train(
         f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
     )
     loop.check_phases(config, records, on)
+    submission.check_template(records)
     if on.hosts.from_chief(lambda: records.manifest["digest"]) != records.manifest["digest"]:
         raise UserError("data.source holds other images here than on the chief. Give all the same.")
     state = on.hosts.from_chief(lambda: _open(config, run, records, restart))
@@ -61,7 +64,8 @@ def _train(
 
     def publish() -> dict[str, Any]:
         written = results.write_results(config, records, state, tested, run)
-        return results.write_summary(run, summary, written)
+        page.write_report(run, config, records, best, summary, extractor)
+        return results.write_summary(run, summary, [*written, run.report])
 
     return on.hosts.from_chief(publish)
 
@@ -73,6 +77,10 @@ def _resolved(config: Config) -> Config:
         terminal.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
         paths = paths or (f"{sources.DRAWN}1000",)
     data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
+    if data.exclude:
+        data = data.model_copy(update={"exclude": sources.absolute(data.exclude)})
+        if data.exclude == sources.absolute(str(RunFolder(Path(config.model_dir)).suspects)):
+            raise UserError("data.exclude is a file that this run overwrites. Give a copy of it.")
     model = config.model.model_copy(update={"weights": pretrained.absolute(config.model.weights)})
     return config.model_copy(update={"data": data, "model": model})
 

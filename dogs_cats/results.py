@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats import doctor, files, runs, terminal
+from dogs_cats import doctor, files, runs, tables, terminal
 from dogs_cats.config import Config
 from dogs_cats.data.records import UNLABELLED, Records
 from dogs_cats.devices import Devices
@@ -40,7 +40,9 @@ def write_results(
     classifier, held_out = state.best.classifier, held_out_predictions(records, state)
     classifier.save(run.model)
     held_out.save(run.held_out)
-    written = [run.model, run.held_out]
+    heading = ("file", "label", "predicted", "probability")
+    tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
+    written = [run.model, run.held_out, run.suspects]
     if tested is None:
         terminal.say("The source has no test images, so there is no submission.")
     elif not classifier.classes_named:

@@ -23,7 +23,7 @@ _LOCK = ".lock"
 _FREE_KEYS = re.compile(
     r"model_dir|(runtime|submission)\..*|max_train_.*|log_every_steps|checkpoint_every_.*|"
     r"keep_checkpoints|profile_steps|phases\.\d+\.batch_size|"
-    r"data\.(source|sha256|max_skipped_fraction)"
+    r"data\.(source|sha256|exclude|max_skipped_fraction)"
 )
 
 
@@ -202,7 +202,7 @@ def finished_run(path: str | Path) -> RunFolder:
 
 def flatten(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """A config's settings by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in content.items():
         if key == "phases":
             value = dict(enumerate(value))

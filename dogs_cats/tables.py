@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet opens as text."""
+"""Rows as CSV that a spreadsheet opens as text, or as aligned lines."""
 
 import csv
 import io
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from dogs_cats import files
+from rich.cells import cell_len
+
+from dogs_cats import files, terminal
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -38,3 +40,15 @@ def write_file(path: Path, rows: Iterable[Sequence[object]]) -> None:
             write(stream, rows)
         finally:
             stream.detach()
+
+
+def padded(cells: Sequence[str], widths: Sequence[int]) -> str:
+    texts = map(terminal.printable, (cell.replace("\n", "\\n") for cell in cells))
+    return "  ".join(
+        t + " " * (w - cell_len(t)) for t, w in zip(texts, widths, strict=True)
+    ).rstrip()
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [padded(row, widths) for row in rows]

@@ -42,10 +42,12 @@ def some(names: Iterable[object], most: int = 5) -> str:
 class Bar:
     """A progress bar with rate and time left. `total` is None where it is not known."""
 
-    def __init__(self, title: str, total: int | None, unit: str = "images", done: int = 0) -> None:
+    def __init__(
+        self, title: str, total: int | None, unit: str = "images", done: int = 0, shown: bool = True
+    ) -> None:
         self.title, self.total, self.unit = printable(title), total, unit
         self.done = self._done_before = done
-        self._started = self._shown = time.monotonic()
+        self._started = self._printed = time.monotonic()
         self._live = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -56,7 +58,7 @@ class Bar:
             refresh_per_second=4,
         )
         self._task = self._live.add_task(self.title, total=total, completed=done, state="")
-        self._is_live = sys.stderr.isatty()
+        self._is_live, self._is_shown = shown and sys.stderr.isatty(), shown
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -70,15 +72,17 @@ class Bar:
             with suppress(OSError):
                 self._live.stop()
         seconds = time.monotonic() - self._started
-        if kind is None and seconds > 1 and self.done > self._done_before:
+        if self._is_shown and kind is None and seconds > 1 and self.done > self._done_before:
             say(f"{self.title}: {self._state()}, took {timedelta(seconds=round(seconds))}")
 
     def advance(self, count: int = 1) -> None:
         self.done += count
         now = time.monotonic()
-        if now - self._shown < (0.1 if self._is_live else PLAIN_LINE_EVERY_SECONDS):
+        if not self._is_shown or now - self._printed < (
+            0.1 if self._is_live else PLAIN_LINE_EVERY_SECONDS
+        ):
             return
-        self._shown = now
+        self._printed = now
         state = self._state()
         if self.total and self._rate():
             left = max(0, self.total - self.done) / self._rate()

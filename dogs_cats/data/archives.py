@@ -43,7 +43,7 @@ class Member:
 
 def file_member(path: Path, name: str) -> Member:
     size = path.stat().st_size if path.exists() else 0  # a broken link fails when it is read
-    return Member(name, size, partial(path.open, "rb"))
+    return Member(name, size, lambda: path.open("rb"))
 
 
 def is_archive(name: str) -> bool:
@@ -95,9 +95,9 @@ def _is_ours(folder: Path) -> bool:
 class Explorer(ExitStack):
     """Lists members, which stay readable until it is closed. Inner archives spool to `scratch`."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path | None = None) -> None:
         super().__init__()
-        self._scratch = scratch
+        self._scratch = scratch or files.cache_folder()
 
     def members(self, source: Path) -> list[Member]:
         if source.is_dir():
@@ -147,6 +147,7 @@ class Explorer(ExitStack):
 
     def _spool(self, stream: IO[bytes], name: str) -> IO[bytes]:
         """A plain copy, since every backward seek in a compressed stream starts from its top."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
         copy = self.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
         with terminal.Bar(f"Opening {Path(name).name}", None, "bytes") as bar:
             while block := stream.read(2**20):

@@ -8,7 +8,9 @@ _WIDEST_CROP = 4 / 3
 Box = tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]  # top, left, height, width
 
 
-def centre_box(height: tf.Tensor, width: tf.Tensor, fraction: float) -> Box:
+def centre_box(height: tf.Tensor, width: tf.Tensor, fraction: float | None) -> Box:
+    if fraction is None:
+        return tf.constant(0), tf.constant(0), height, width
     short_side = tf.cast(tf.minimum(height, width), tf.float32)
     side = tf.maximum(1, tf.cast(tf.round(short_side * fraction), tf.int32))
     return (height - side) // 2, (width - side) // 2, side, side
@@ -39,3 +41,10 @@ def resize(image: tf.Tensor, side: int, method: str) -> tf.Tensor:
     """Antialiased, as Pillow resized the images that the ImageNet weights were trained on."""
     resized = tf.image.resize(image, (side, side), method, antialias=True)
     return tf.ensure_shape(tf.saturate_cast(resized + 0.5, tf.uint8), (side, side, 3))
+
+
+def centre_image(
+    encoded: tf.Tensor, height: tf.Tensor, width: tf.Tensor, size: int, fraction: float | None
+) -> tf.Tensor:
+    """What evaluation and prediction see of a clean image."""
+    return resize(decode_box(encoded, centre_box(height, width, fraction)), size, "bicubic")

@@ -14,7 +14,6 @@ from typing import Any
 from dogs_cats import files, terminal
 from dogs_cats.config import Data
 from dogs_cats.data import duplicates, images, records, splits
-from dogs_cats.data.archives import READ_ERRORS
 from dogs_cats.data.items import SPLITS, Item, Listing, natural_key
 from dogs_cats.data.spool import Spool
 from dogs_cats.errors import UserError
@@ -65,6 +64,7 @@ def write_records(
         "skipped": skipped + listing.left_out,
         "duplicates": copies,
         "warnings": notes,
+        "template": listing.template,
     }
 
 
@@ -93,13 +93,9 @@ def check_classes(items: list[Item]) -> None:
 
 def _clean(spool: Spool, item: Item) -> _Cleaned | str:
     """The image, set aside in the spool, or the reason why it is unreadable."""
-    try:
-        images.check_size(item.size)
-        image = images.clean(item.read())
-    except images.UnreadableImageError as error:
-        return str(error)
-    except (OSError, NotImplementedError, *READ_ERRORS) as error:
-        return f"cannot be read ({getattr(error, 'strerror', None) or error})"
+    image = images.try_clean(partial(images.read_limited, item.size, item.read))
+    if isinstance(image, str):
+        return image
     digest = hashlib.sha1(image.encoded, usedforsecurity=False).digest()
     size, read = (image.height, image.width), spool.add(image.encoded)
     return _Cleaned(item, item.split, read, image.format, size, digest, image.thumbnail)
@@ -152,10 +148,21 @@ def _hold_out(labelled: list[_Cleaned], groups: list[int], data: Data) -> list[s
     own = [group for each, group in pairs if each.split == "validation"]
     if not own:
         names, labels = zip(*((each.item.name, each.item.label) for each in labelled), strict=True)
-        fraction = data.validation_fraction
-        for index in splits.validation(names, labels, groups, fraction, data.split_seed):
+        if data.fold is None:
+            chosen = splits.validation(
+                names, labels, groups, data.validation_fraction, data.split_seed
+            )
+        else:
+            folds = splits.folds(names, labels, groups, data.folds, data.split_seed)
+            chosen = {index for index, fold in enumerate(folds) if fold == data.fold}
+        for index in chosen:
             labelled[index].split = "validation"
         return []
+    if data.fold is not None:
+        raise UserError(
+            "data.fold: the source has a validation split of its own, which is always kept. "
+            "Give its training folder alone as data.source, or remove data.fold."
+        )
     trained = {group for each, group in pairs if each.split == "train"}
     shared = sum(group in trained for group in own)
     if shared == len(own):

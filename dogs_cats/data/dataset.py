@@ -112,9 +112,8 @@ def _size(example: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _centre_image(example: dict[str, tf.Tensor], phase: Phase) -> tf.Tensor:
-    box = augmentation.centre_box(*_size(example), phase.eval_crop_fraction)
-    image = augmentation.decode_box(example["image/encoded"], box)
-    return augmentation.resize(image, phase.image_size, "bicubic")
+    view = (phase.image_size, phase.eval_crop_fraction)
+    return augmentation.centre_image(example["image/encoded"], *_size(example), *view)
 
 
 def _training_image(example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tensor) -> tf.Tensor:

@@ -1,9 +1,7 @@
 """URLs and Kaggle slugs, fetched once into the cache."""
 
-import contextlib
 import hashlib
 import http.client
-import io
 import re
 import shutil
 import urllib.error
@@ -12,9 +10,8 @@ import urllib.request
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from dogs_cats import files, terminal
+from dogs_cats import files, kaggle_client, terminal
 from dogs_cats.errors import UserError
 
 TIMEOUT_SECONDS = 60
@@ -27,7 +24,7 @@ def is_remote(source: str) -> bool:
 def fetch(source: str, sha256: str | None) -> Path:
     """The downloaded file."""
     is_kaggle = source.startswith("kaggle:")
-    download = partial(_from_kaggle if is_kaggle else _from_url, source)
+    download = partial(kaggle_client.download if is_kaggle else _from_url, source)
     return _cached(source, sha256, download)
 
 
@@ -80,49 +77,3 @@ def _from_url(url: str, folder: Path) -> None:
             f"Could not download {url}: {e}. Check the address and the network and try again, "
             "or download it yourself and give its path."
         ) from None
-
-
-def _kaggle_client() -> Any:
-    try:
-        # The client signs in on import; without credentials it prints a guide and may exit.
-        with contextlib.redirect_stdout(io.StringIO()):
-            import kaggle
-
-            kaggle.api.authenticate()
-    except ImportError:
-        raise UserError(
-            "kaggle: sources need the `kaggle` extra. In the project's folder, run "
-            "pip install '.[kaggle]', or download the zip yourself and give its path."
-        ) from None
-    except (OSError, ValueError, SystemExit):
-        raise UserError(
-            "Kaggle's client found no credentials. Create a token at "
-            "https://www.kaggle.com/settings, then set KAGGLE_API_TOKEN, or KAGGLE_USERNAME and "
-            "KAGGLE_KEY, or save kaggle.json in ~/.kaggle/."
-        ) from None
-    return kaggle.api
-
-
-def _from_kaggle(source: str, folder: Path) -> None:
-    slug = source.removeprefix("kaggle:")
-    if not re.fullmatch(r"[\w-]+(/[\w-]+)?", slug):
-        raise UserError(f"{source}: write kaggle:COMPETITION, or kaggle:OWNER/DATASET.")
-    client = _kaggle_client()
-    download = client.dataset_download_files if "/" in slug else client.competition_download_files
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):  # its progress bar is on standard error
-            download(slug, path=str(folder), quiet=False)
-    except OSError as error:
-        if error.errno:  # the disk, not the request
-            raise
-        status = getattr(getattr(error, "response", None), "status_code", 0)
-        forbidden = (
-            f"Accept the competition's rules at https://www.kaggle.com/c/{slug}/rules, "
-            "then run this again."
-        )
-        remedy = {
-            401: "It rejected the credentials; create a new token at https://www.kaggle.com/settings.",
-            403: "The data set is private, or its name is wrong." if "/" in slug else forbidden,
-            404: "It has nothing of that name; check the slug in the page's address.",
-        }.get(status, f"Check the network and try again ({error}).")
-        raise UserError(f"Kaggle did not send {slug}. {remedy}") from None

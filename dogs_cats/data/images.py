@@ -2,12 +2,15 @@
 
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from dogs_cats.data.archives import READ_ERRORS
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 256 * 2**20
@@ -69,6 +72,26 @@ def clean(data: bytes) -> CleanImage:
         raise UnreadableImageError("over the limit of 250 megapixels") from None
     except Exception as error:  # decoders raise nearly every type on damaged input
         raise UnreadableImageError(f"cut short or damaged ({error})") from None
+
+
+def try_clean(read: Callable[[], bytes]) -> CleanImage | str:
+    """The image that `read` gives, or the reason why it is unreadable."""
+    try:
+        return clean(read())
+    except UnreadableImageError as error:
+        return str(error)
+    except (OSError, NotImplementedError, *READ_ERRORS) as error:
+        return f"cannot be read ({getattr(error, 'strerror', None) or error})"
+
+
+def read_limited(size: int, read: Callable[[], bytes]) -> bytes:
+    """Refuses a file of that `size` before it is in memory."""
+    check_size(size)
+    return read()
+
+
+def from_pillow(image: Image.Image) -> bytes:
+    return _encode(_as_grey_or_rgb(ImageOps.exif_transpose(image)), "png")
 
 
 def from_pixels(pixels: np.ndarray) -> bytes:

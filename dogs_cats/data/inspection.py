@@ -1,7 +1,6 @@
 """What is in a set of TFRecords, and why training on them would fail."""
 
 import io
-import tempfile
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -38,11 +37,9 @@ class Inspection:
 
 
 def inspect(data: Data, sheet: Path | None) -> Inspection:
-    files.cache_folder().mkdir(parents=True, exist_ok=True)
     with (
         signals.interruptible(),
-        tempfile.TemporaryDirectory(dir=files.cache_folder()) as scratch,
-        Explorer(Path(scratch)) as explorer,
+        Explorer() as explorer,
         warnings.catch_warnings(action="ignore"),  # Pillow's, about metadata and size
     ):
         contents = sources.contents(sources.locate(data), explorer)

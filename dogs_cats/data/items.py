@@ -39,6 +39,8 @@ class Listing:
     """`file` and `reason` of what is sound but has no part to play."""
     classes_named: bool = True
     """False for records whose labels are bare numbers."""
+    template: dict[str, str] | None = None
+    """Of the download's sample submission: its `file`, and its `columns` and `ids`, one a line."""
 
 
 def class_name(text: str) -> str:

@@ -58,7 +58,8 @@ def _matches(cell: str, index: dict[str, list[str]]) -> list[str]:
     return next((index[ending] for ending in endings if ending in index), [])
 
 
-def _rows(table: Member) -> list[Row]:
+def read_rows(table: Member) -> list[Row]:
+    """(line, cells) of each row that is not blank."""
     data = table.read()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if wide else ("utf-8-sig", "gbk", "cp1252"):
@@ -90,7 +91,7 @@ def _read_table(
     found: dict[str, str],
     listing: Listing,
 ) -> None:
-    rows = _rows(table)
+    rows = read_rows(table)
     columns = _columns(table.name, rows, index, wanted)
     if columns is None:
         return
@@ -145,7 +146,7 @@ def _columns(
     above = [n for n in range(first) if not images.SUFFIXES.search(rows[n][1][file_column])]
     above = [n for n in above if sum(map(bool, rows[n][1])) > 1]
     named = [n for n in above if any(map(_LABEL_HEADING.fullmatch, rows[n][1]))]
-    heading_row = (named or above or [None])[0]
+    heading_row = next(iter(named or above), None)
     heading = [""] * width if heading_row is None else rows[heading_row][1]
     body = rows if heading_row is None else rows[heading_row + 1 :]
     body = [(line, row) for line, row in body if row != heading and sum(map(bool, row)) > 1]
@@ -176,3 +177,15 @@ def _is_fraction(cell: str) -> bool:
 
 def _has_class_folders(cells: set[str], index: dict[str, list[str]]) -> bool:
     return len({name.rpartition("/")[0] for cell in cells for name in _matches(cell, index)}) > 1
+
+
+def template(others: list[Member]) -> dict[str, str] | None:
+    """The download's sample submission, as `Listing.template` holds it."""
+    found = [
+        m for m in others if re.search(r"(^|/)sample_?submission\.csv$", m.name, re.IGNORECASE)
+    ]
+    rows = [row for _, row in read_rows(found[0])] if found else []
+    if len(rows) < 2:
+        return None
+    name, ids = found[0].name.rpartition("/")[2], (row[0] for row in rows[1:])
+    return {"file": name, "columns": "\n".join(rows[0]), "ids": "\n".join(ids)}

@@ -57,6 +57,19 @@ class Records:
         first = {name: names[0] for names in self.manifest["duplicates"] for name in names}
         return [first.get(name, name) for name in self.splits[split].names]
 
+    def images(self, names: set[str]) -> dict[str, bytes]:
+        """The encoded images of these labelled examples."""
+        found = {}
+        for split in (self.splits["validation"], self.splits["train"]):
+            if names & set(split.names):
+                members = [archives.file_member(Path(file), file) for file in split.files]
+                for name, (_, _, example) in zip(
+                    split.names, shards.examples(members), strict=True
+                ):
+                    if name in names and isinstance(encoded := example["image/encoded"][0], bytes):
+                        found[name] = encoded
+        return found
+
     def unreadable(self, split: str) -> list[str]:
         skipped = self.manifest["skipped"]
         return [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dogs_cats import files, terminal
 from dogs_cats.config import Data
-from dogs_cats.data import archives, cartoons, downloads, foreign, layouts, shards
+from dogs_cats.data import archives, cartoons, downloads, foreign, label_tables, layouts, shards
 from dogs_cats.data.archives import Explorer, Member
 from dogs_cats.data.items import Listing
 from dogs_cats.data.spool import Spool
@@ -49,7 +49,7 @@ def check(data: Data) -> None:
         )
     for source in data.sources:
         if not downloads.is_remote(source) and not source.startswith(DRAWN):
-            _matching(source)
+            matching(source)
 
 
 def locate(data: Data) -> list[Path]:
@@ -62,13 +62,13 @@ def locate(data: Data) -> list[Path]:
         elif downloads.is_remote(source):
             paths.append(downloads.fetch(source, data.sha256))
         else:
-            paths += _matching(source)
+            paths += matching(source)
             if paths[-1].is_file():
                 downloads.check_sum(paths[-1], data.sha256, source)
     return list(dict.fromkeys(paths))
 
 
-def _matching(source: str) -> list[Path]:
+def matching(source: str) -> list[Path]:
     path = Path(absolute(source))
     if path.exists():
         return [path]
@@ -139,11 +139,14 @@ def listing(paths: list[Path], data: Data, explorer: Explorer, spool: Spool) -> 
     if found.problems:
         raise UserError("\n".join(found.problems))
     if found.shards:
-        return foreign.list_records(found.shards, found.others, data, spool)
-    if not found.images:
+        listed = foreign.list_records(found.shards, found.others, data, spool)
+    elif found.images:
+        listed = layouts.list_images(found.images, found.others, data)
+    else:
         held = terminal.some(member.name for member in found.others) or "nothing"
         raise UserError(
             f"Found no images and no TFRecords in {terminal.some(paths)}; it holds {held}. "
             "Check data.source."
         )
-    return layouts.list_images(found.images, found.others, data)
+    listed.template = label_tables.template(found.others)
+    return listed

@@ -64,7 +64,7 @@ def validation(
                 chosen.update(group)
                 taken += len(group)
         if not taken and candidates[2:]:
-            chosen.update(min(candidates[2:], key=len))
+            chosen |= set(sorted(candidates[2:], key=len)[0])
     largest = max(by_class.values(), key=len, default=[])
     return chosen or set(largest[1] if len(largest) > 1 else ())
 
@@ -73,12 +73,11 @@ def folds(
     names: Sequence[str],
     labels: Sequence[Hashable],
     groups: Sequence[Hashable],
-    most: int,
+    count: int,
     seed: int,
 ) -> list[int]:
-    """Each image's fold. There are fewer than `most` where a class has fewer photos than that."""
+    """Each image's fold, of `count`."""
     by_class = _groups_by_class(names, labels, groups, seed, "folds")
-    count = max(2, min(most, *map(len, by_class.values())))
     fold_of = [0] * len(names)
     dealt = (group for candidates in by_class.values() for group in candidates)
     for turn, group in enumerate(dealt):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from dogs_cats import files, signals, terminal
+from dogs_cats import files, signals, tables, terminal
 from dogs_cats.config import Data
-from dogs_cats.data import converter, records, sources, splits
+from dogs_cats.data import archives, converter, label_tables, records, sources, splits
 from dogs_cats.data.archives import Explorer
-from dogs_cats.data.items import SPLITS, Item, check_ids
+from dogs_cats.data.items import SPLITS, Item, Listing, check_ids
 from dogs_cats.data.records import Records
 from dogs_cats.data.spool import Spool
 from dogs_cats.errors import UserError
@@ -26,12 +26,13 @@ def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "tra
     """
     with signals.interruptible():
         paths = sources.locate(data)
-        as_they_are = purpose == "train" and not (out or data.max_images or data.classes)
+        as_they_are = purpose == "train" and not out and not _chooses_images(data)
         own = records.open_records(paths[0]) if records.read_manifest(paths[0]) else None
         if own and len(paths) == 1 and as_they_are:
             found = own
         else:
             settings = data.model_dump(mode="json", exclude={"source", "sha256"})
+            settings["exclude"] = sorted(_excluded(data))
             key = files.cache_key(_CONVERTER_VERSION, sources.fingerprint(paths), settings, purpose)
             folder = out.resolve() if out else files.cache_folder() / "records" / key
             with files.exclusive(folder):
@@ -39,6 +40,42 @@ def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "tra
     for note in found.manifest["warnings"]:
         terminal.warn(note)
     return found
+
+
+def _chooses_images(data: Data) -> bool:
+    return bool(data.max_images or data.classes or data.exclude or data.fold is not None)
+
+
+def _excluded(data: Data) -> set[str]:
+    if data.exclude is None:
+        return set()
+    path = Path(data.exclude).expanduser()
+    if not path.is_file():
+        raise UserError(
+            f"data.exclude: {path} does not exist. Give a CSV file with a `file` column."
+        )
+    rows = [row for _, row in label_tables.read_rows(archives.file_member(path, str(path)))]
+    headings = [[cell.lower() for cell in row] for row in rows]
+    top = next((n for n, heading in enumerate(headings) if "file" in heading), -1)
+    column = headings[top].index("file") if top >= 0 else 0
+    return {tables.unescaped(row[column]) for row in rows[top + 1 :]} - {""}
+
+
+def _exclude(listing: Listing, data: Data) -> None:
+    names = _excluded(data)
+    known = {item.name for item in listing.items if item.split != "test"}
+    if unknown := sorted(names - known):
+        problem = f"data.exclude lists files that the source lacks: {terminal.some(unknown)}."
+        if not (names := names & known):
+            raise UserError(f"{problem} Write them as suspects.csv does.")
+        terminal.warn(problem)
+    if len(names) > len(known) / 2:
+        raise UserError(
+            f"data.exclude lists {len(names):,} of the {len(known):,} labelled images. suspects.csv "
+            "ranks them all: keep only the rows of those that are wrong."
+        )
+    listing.items = [item for item in listing.items if item.name not in names]
+    listing.left_out += [{"file": name, "reason": "is in data.exclude"} for name in sorted(names)]
 
 
 def _reuse(folder: Path, key: str) -> Records | None:
@@ -63,10 +100,12 @@ def _convert(paths: list[Path], data: Data, purpose: Purpose, folder: Path, key:
     try:
         with Explorer(staging) as explorer, closing(Spool(staging)) as spool:
             listing = sources.listing(paths, data, explorer, spool)
+            _exclude(listing, data)
             listed = len(listing.items)
             listing.items = _select(listing.items, data, purpose)
             manifest = converter.write_records(listing, data, spool, staging, purpose == "train")
         if data.max_images and len(listing.items) < listed:
+            manifest["template"] = None
             manifest["warnings"].append(
                 f"data.max_images keeps {len(listing.items):,} of {listed:,} images, test ones "
                 "included. Remove it for a full run."

@@ -9,7 +9,7 @@ from dogs_cats import runs, terminal
 from dogs_cats.errors import UserError
 from dogs_cats.inference import calibration, submission, trained
 from dogs_cats.inference.classifier import Classifier
-from dogs_cats.inference.held_out import HeldOut
+from dogs_cats.inference.held_out import HeldOut, shared_rows
 
 _FEWEST_TO_RECALIBRATE = 20
 
@@ -44,20 +44,6 @@ def submit(paths: Sequence[str], source: str | None, out: Path, hard_labels: boo
         predicted = calibration.probabilities(np.log(predictions).mean(axis=0), scale)
     hard_labels = hard_labels or folders[0].read_config().submission.hard_labels
     submission.write(out, records, predicted, first, hard_labels)
-
-
-def shared_rows(held_out: Sequence[HeldOut]) -> list[HeldOut]:
-    """Each run's predictions for the images that all of them held out, in one order."""
-    own = [each.where(each.by_best) for each in held_out]
-    rows = [
-        {key: row for row, key in enumerate(zip(each.names, each.labels, strict=True))}
-        for each in own
-    ]
-    shared = sorted(set.intersection(*map(set, rows)))
-    return [
-        each.where(np.array([row_of[key] for key in shared], int))
-        for each, row_of in zip(own, rows, strict=True)
-    ]
 
 
 def blend_scale(held_out: Sequence[HeldOut]) -> float:

@@ -36,7 +36,7 @@ class Classifier:
             "classes": self.classes,
             "classes_named": self.classes_named,
             "prior": self.prior,
-            "views": self.views,
+            "views": [view.model_dump() for view in self.views],
             "scale": self.scale,
             "from_head": self.from_head,
         }
@@ -48,7 +48,7 @@ class Classifier:
             tuple(description["classes"]),
             description["classes_named"],
             tuple(description["prior"]),
-            tuple(View(*view) for view in description["views"]),
+            tuple(View(**view) for view in description["views"]),
             description["scale"],
             description["from_head"],
         )

@@ -1,6 +1,6 @@
 """The frozen forward pass, on every device, and the cache of what it gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ import tensorflow as tf
 
 from dogs_cats import devices, files, tensor_files, terminal
 from dogs_cats.config import Phase, View
+from dogs_cats.data import augmentation
 from dogs_cats.data.dataset import input_fn
+from dogs_cats.data.images import CleanImage
 from dogs_cats.data.records import Records
 from dogs_cats.devices import Devices
 from dogs_cats.inference.classifier import Classifier
@@ -48,14 +50,35 @@ class Extractor:
             self.of_split(model, views, records, split, classifier.from_head)
         )
 
-    def of_images(self, model: Model, view: View, images: np.ndarray) -> np.ndarray:
-        """For at most `batch_size` uint8 images, already cropped and resized for `view`."""
-        padding = np.zeros((self.batch_size(view) - len(images), *images.shape[1:]), np.uint8)
-        parts = np.split(np.concatenate([images, padding]), self.devices.count)
-        batch = self.devices.strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(parts[context.replica_id_in_sync_group])
-        )
-        return self._forward(model, view, batch)[: len(images)]
+    def of_images(self, classifier: Classifier, images: Sequence[CleanImage]) -> np.ndarray:
+        """As `of_split`, for a few images that are in no records."""
+        model, count = classifier.model, self.devices.count
+        views = []
+        for view in classifier.views:
+            pixels, size, parts = _pixels(images, view), self.batch_size(view), []
+            for start in range(0, len(pixels), size):
+                batch = pixels[start : start + size]
+                # Padded to a power of two a device, so that few shapes are ever traced.
+                share = 1 << (-(-len(batch) // count) - 1).bit_length()
+                shares = np.resize(batch, (count, share, *batch.shape[1:]))
+                spread = self.devices.strategy.experimental_distribute_values_from_function(
+                    lambda context, shares=shares: tf.constant(
+                        shares[context.replica_id_in_sync_group]
+                    )
+                )
+                parts.append(self._forward(model, view, spread)[: len(batch)])
+            views.append(np.concatenate(parts))
+        return merge_views(views, model)
+
+    def activation_maps(
+        self, classifier: Classifier, images: Sequence[CleanImage], classes: Sequence[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The images in the first view, and how far each place speaks for that image's class."""
+        self._load(classifier.model)
+        pixels = _pixels(images, classifier.views[0])
+        maps = tf.cast(self._network(tf.constant(pixels)).feature_map, tf.float32).numpy()
+        head = classifier.model.weights["fc.weight"]
+        return pixels, np.einsum("nhwc,nc->nhw", maps, (head - head.mean(axis=0))[list(classes)])
 
     def _load(self, model: Model) -> None:
         strategy = self.devices.strategy
@@ -72,14 +95,14 @@ class Extractor:
                 return strategy.gather(strategy.run(partial(on_device, flip=flip), (images,)), 0)
 
             self._everywhere = everywhere
-        self._network.assign(model.weights)
+        if model is not self._model:
+            self._network.assign(model.weights)
         self._model = model
 
     def _forward(self, model: Model, view: View, batch: Any) -> np.ndarray:
         smaller = max(1, self.batch_size(view) // self.devices.count // 2)
         with devices.explained(self.devices.hosts, f"runtime.inference_batch_size={smaller}"):
-            if model is not self._model:
-                self._load(model)
+            self._load(model)
             self.devices.hosts.check_signals()
             return self._everywhere(batch, view.flip).numpy()
 
@@ -112,7 +135,9 @@ class Extractor:
         on, count = self.devices, len(records.splits[split])
         arithmetic = (on.on_gpu, on.precision, on.xla, tf.__version__)
         images = records.splits[split].digest
-        key = files.cache_key(_FEATURES_VERSION, model.backbone_digest, images, view, arithmetic)
+        key = files.cache_key(
+            _FEATURES_VERSION, model.backbone_digest, images, view.model_dump(), arithmetic
+        )
         folder = files.cache_folder() / "features" / key
         chunks = on.hosts.from_chief(lambda: _read_chunks(folder))
         done = sum(map(len, chunks))
@@ -143,3 +168,19 @@ def _read_chunks(folder: Path) -> list[np.ndarray]:
             chunks.append(tensor_files.read(_chunk_path(folder, len(chunks)))[0]["features"])
     except (FileNotFoundError, tensor_files.DamagedFileError):
         return chunks
+
+
+@tf.function(autograph=False)
+def _centre_image(
+    encoded: tf.Tensor, shape: tf.Tensor, size: int, fraction: float | None
+) -> tf.Tensor:
+    return augmentation.centre_image(encoded, shape[0], shape[1], size, fraction)
+
+
+def _pixels(images: Sequence[CleanImage], view: View) -> np.ndarray:
+    def one(image: CleanImage) -> np.ndarray:
+        encoded, shape = tf.constant(image.encoded), tf.constant([image.height, image.width])
+        return _centre_image(encoded, shape, view.size, view.crop_fraction).numpy()
+
+    with tf.device("/CPU:0"):
+        return np.stack([one(image) for image in images])

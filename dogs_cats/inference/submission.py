@@ -22,12 +22,32 @@ def wanted(records: Records) -> bool:
     return bool(names) and len(set(map(image_id, names))) == len(names)
 
 
+def check_template(records: Records) -> None:
+    """Raises UserError unless the test images have just the ids of the download's sample."""
+    template = records.manifest["template"]
+    if not template or not wanted(records):
+        return
+    ours = set(map(image_id, [*records.splits["test"].names, *records.unreadable("test")]))
+    theirs = set(map(image_id, template["ids"].split("\n")))
+    gaps = {"have no test image": theirs - ours, "are not in it": ours - theirs}
+    if problems := [
+        f"{len(ids):,} ids {what} ({terminal.some(sorted(ids, key=natural_key))})"
+        for what, ids in gaps.items()
+        if ids
+    ]:
+        raise UserError(
+            f"The submission would not match {template['file']}, so Kaggle would reject it: "
+            f"{'; '.join(problems)}. Download the data again, or remove that file."
+        )
+
+
 def write(
     path: Path, records: Records, predicted: np.ndarray, by: Classifier, hard_labels: bool
 ) -> None:
     """`predicted` has a row for each record of the test split."""
     if not by.classes_named:
         raise UserError(UNNAMED_CLASSES)
+    check_template(records)
     rows = dict(zip(map(image_id, records.splits["test"].names), predicted, strict=True))
     if unreadable := records.unreadable("test"):
         terminal.warn(f"Unreadable test images get the class prior: {terminal.some(unreadable)}.")
@@ -41,7 +61,12 @@ def write(
         return [float(row[scored])] if two else row.tolist()
 
     heading = ["id", *(["label"] if two or hard_labels else by.classes)]
-    body = ([key, *cells(rows[key])] for key in sorted(rows, key=natural_key))
+    spelled: dict[str, str] = {}
+    if template := records.manifest["template"]:  # its headings, and its ids with any extension
+        spelled = {image_id(text): text for text in template["ids"].split("\n")}
+        columns = template["columns"].split("\n")
+        heading = columns if len(columns) == len(heading) == 2 else [columns[0], *heading[1:]]
+    body = ([spelled.get(key, key), *cells(rows[key])] for key in sorted(rows, key=natural_key))
     tables.write_file(path, [heading, *body])
     if two and "dog" not in by.classes:
         terminal.say(f"In {path.name}, `label` is for the class {by.classes[scored]}.")

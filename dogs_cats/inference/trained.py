@@ -1,14 +1,20 @@
 """A finished run, opened to predict and to score."""
 
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from dogs_cats import devices, runs, terminal
 from dogs_cats.config import Data, Runtime
+from dogs_cats.data import images as cleaning
 from dogs_cats.data import records, store
 from dogs_cats.data.records import Records
 from dogs_cats.errors import UserError
@@ -16,9 +22,13 @@ from dogs_cats.inference import calibration
 from dogs_cats.inference.calibration import Scores
 from dogs_cats.inference.classifier import Classifier
 from dogs_cats.inference.held_out import HeldOut
+from dogs_cats.parallel import parallel_map
 
 if TYPE_CHECKING:
     from dogs_cats.inference.features import Extractor
+
+Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
+_IMAGES_IN_HAND = 128
 
 
 def load_run(path: str | Path) -> "TrainedRun":
@@ -35,6 +45,28 @@ class TrainedRun:
     @property
     def classes(self) -> tuple[str, ...]:
         return self._classifier.classes
+
+    def predict(self, images: Picture | Iterable[Picture]) -> np.ndarray:
+        """Calibrated probabilities, [images, classes], for one image or many.
+
+        An image is a path, a file's bytes, a Pillow image, or a uint8 array of [height, width] or
+        [height, width, channels]. An unreadable one raises UserError.
+        """
+        is_one = isinstance(images, Picture) and getattr(images, "ndim", 3) < 4
+        pictures: Any = [images] if is_one else images
+        named = (
+            (
+                str(each) if isinstance(each, str | os.PathLike) else f"Image {n}",
+                partial(_encoded, each),
+            )
+            for n, each in enumerate(pictures)
+        )
+        rows = [np.empty((0, len(self.classes)))]
+        for name, result in predict_each(self, named):
+            if isinstance(result, str):
+                raise UserError(f"{name} is unreadable: {result}.")
+            rows.append(result[None])
+        return np.concatenate(rows)
 
     def evaluate(self, source: str | Path | None = None) -> Scores:
         """Score every labelled image of `source`, or else the run's validation images."""
@@ -60,6 +92,42 @@ class TrainedRun:
     @cached_property
     def _extractor(self) -> "Extractor":
         return start_extractor(self._folder)
+
+
+def _encoded(picture: Picture) -> bytes:
+    if isinstance(picture, str | os.PathLike):
+        path = Path(picture).expanduser()
+        return cleaning.read_limited(path.stat().st_size, path.read_bytes)
+    if isinstance(picture, bytes):
+        return picture
+    if isinstance(picture, Image.Image):
+        return cleaning.from_pillow(picture)
+    shape = getattr(picture, "shape", ())
+    if len(shape) not in (2, 3) or picture.dtype != np.uint8 or shape[2:] > (4,) or 0 in shape:
+        raise UserError(
+            f"Cannot predict on {type(picture).__name__} {getattr(picture, 'dtype', '')}{shape}. Give "
+            "a path, bytes, a Pillow image, or a uint8 array of [height, width, channels]."
+        )
+    return cleaning.from_pixels(np.atleast_3d(picture))
+
+
+def predict_each(
+    run: TrainedRun, images: Iterable[tuple[str, Callable[[], bytes]]]
+) -> Iterator[tuple[str, np.ndarray | str]]:
+    """Each image's probabilities, or why it is unreadable, with only a few in memory at a time."""
+    remaining = iter(images)
+    while chunk := list(itertools.islice(remaining, _IMAGES_IN_HAND)):
+        with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
+            cleaned = list(
+                parallel_map(cleaning.try_clean, [read for _, read in chunk], chunk_size=8)
+            )
+        good = [each for each in cleaned if not isinstance(each, str)]
+        classifier = run._classifier
+        rows = iter(
+            classifier.probabilities(run._extractor.of_images(classifier, good)) if good else ()
+        )
+        for (name, _), each in zip(chunk, cleaned, strict=True):
+            yield name, each if isinstance(each, str) else next(rows)
 
 
 def start_extractor(folder: runs.RunFolder) -> "Extractor":

@@ -1,16 +1,18 @@
-"""BatchNorm for training, on TensorFlow's fused kernel, which Keras 3 does not use."""
+"""Two faster forms of BatchNorm for stages that train, on TensorFlow alone."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from dogs_cats.models.architectures import BATCH_NORM_EPSILON
+
 
 class FusedBatchNorm(keras.layers.BatchNormalization):
-    """Returns the normalised batch, its mean and its variance, and updates nothing.
+    """Returns the normalised batch, its mean and its variance, from the fused kernel.
 
-    The optimiser applies the statistics with the gradients. So they are averaged over devices and
-    hosts, which Keras does not do, and a step that overflows leaves them alone.
+    It updates nothing: the optimiser applies the statistics with the gradients. So they are
+    averaged over devices and hosts, which Keras does not do, and an overflow leaves them alone.
     """
 
     def call(self, inputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -19,3 +21,31 @@ class FusedBatchNorm(keras.layers.BatchNormalization):
 
     def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
         return shape, shape[-1:], shape[-1:]
+
+
+class FoldedConv(keras.layers.Layer):
+    """A convolution and a BatchNorm with fixed statistics, which scales the kernel, not the output."""
+
+    def __init__(
+        self, width: int, size: int, stride: int, padding: str, precision: str, name: str
+    ) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        self._width, self._size, self._stride = width, size, stride
+        self._padding, self._precision = padding.upper(), precision
+
+    def build(self, shape: Any) -> None:
+        kernel_shape = (self._size, self._size, shape[-1], self._width)
+        self.kernel = self.add_weight(name="kernel", shape=kernel_shape, initializer="zeros")
+        self.gamma, self.beta, self.moving_mean, self.moving_variance = (
+            self.add_weight(name=name, shape=(self._width,), initializer="ones")
+            for name in ("gamma", "beta", "moving_mean", "moving_variance")
+        )
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        scale = self.gamma * tf.math.rsqrt(self.moving_variance + BATCH_NORM_EPSILON)
+        folded = (inputs, self.kernel * scale, self.beta - self.moving_mean * scale)
+        inputs, kernel, bias = (tf.cast(tensor, self._precision) for tensor in folded)
+        return tf.nn.bias_add(tf.nn.conv2d(inputs, kernel, self._stride, self._padding), bias)
+
+    def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
+        return shape[0], None, None, self._width

@@ -1,7 +1,10 @@
-"""A `Model` as Keras layers, with BatchNorm folded into its convolution wherever it is frozen."""
+"""A `Model` as Keras layers, with BatchNorm folded into its convolution wherever it is frozen.
+
+With `moving` statistics it runs on any Keras back end, so TensorFlow's layers are imported late.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -12,10 +15,12 @@ from dogs_cats.models.model import NORM_PARTS, Arrays, Model
 
 _PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _PIXEL_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
+Norm = Literal["batch", "moving", "folded"]
 
 
 @dataclass(frozen=True)
 class Outputs:
+    feature_map: Any
     features: Any
     logits: Any
     statistics: dict[str, Any]
@@ -25,29 +30,32 @@ class Outputs:
 class Network:
     """The layers of `model`, from uint8 images to float32 logits. `assign` fills in the weights.
 
-    `train` is a phase's setting; with `head`, the whole backbone is frozen. With
-    `batch_statistics`, stages that train normalise by the batch. A call changes no variable.
+    `train` is a phase's setting; with `head`, the whole backbone is frozen. Stages that
+    train normalise by the `batch`, by the `moving` statistics, or by those `folded` into each
+    kernel at every step, which is faster. A call changes no variable.
     """
 
     def __init__(
         self,
         model: Model,
         train: str = "head",
-        batch_statistics: bool = False,
+        norm: Norm = "moving",
         precision: str = "float32",
     ) -> None:
-        kit = _KerasKit(train, batch_statistics, precision)
+        kit = _KerasKit(train, norm, precision)
         images = keras.Input((None, None, 3), dtype="uint8")
         scale, offset = 1 / _PIXEL_DEVIATION, -_PIXEL_MEAN / _PIXEL_DEVIATION
         x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
-        x = architecture(model.name).backbone(kit, x)
+        x = feature_map = architecture(model.name).backbone(kit, x)
         x = features = layers.GlobalAveragePooling2D(dtype="float32")(x)
         if model.unit_features:
             x = layers.UnitNormalization(dtype="float32")(x)
         head = layers.Dense(
             len(model.weights["fc.bias"]), kernel_initializer="zeros", name="fc", dtype="float32"
         )
-        self.keras_model = keras.Model(images, [features, head(x), *kit.statistics.values()])
+        self.keras_model = keras.Model(
+            images, [feature_map, features, head(x), *kit.statistics.values()]
+        )
         self._statistic_names = list(kit.statistics)
         self._folded = kit.folded
         head_variables = {"fc.weight": _plain(head.kernel), "fc.bias": _plain(head.bias)}
@@ -56,8 +64,10 @@ class Network:
         self.moving_statistics = {name: self.variables[name] for name in kit.statistics}
 
     def __call__(self, images: Any) -> Outputs:
-        features, logits, *statistics = self.keras_model(images, training=False)
-        return Outputs(features, logits, dict(zip(self._statistic_names, statistics, strict=True)))
+        feature_map, features, logits, *statistics = self.keras_model(images, training=False)
+        return Outputs(
+            feature_map, features, logits, dict(zip(self._statistic_names, statistics, strict=True))
+        )
 
     def values(self, weights: Arrays) -> Arrays:
         """What each of `variables` holds for these weights."""
@@ -90,10 +100,11 @@ def _plain(variable: Any) -> Any:
 
 
 class _KerasKit:
-    def __init__(self, train: str, batch_statistics: bool, precision: str) -> None:
+    def __init__(self, train: str, norm: Norm, precision: str) -> None:
         order = ("stem", *STAGES, "head")
         self._training_stages = order[0 if train == "all" else order.index(train) :]
-        self._batch_statistics = batch_statistics
+        self._norm = norm
+        self._precision = precision
         self._dtype = "float32" if precision == "float32" else f"mixed_{precision}"
         self.stage = "stem"
         self.variables: dict[str, Any] = {}
@@ -109,20 +120,27 @@ class _KerasKit:
         fold = norm is not None and not self._trains
         if stride > 1 and size > 1:  # "same" would pad one side more than the other
             x = layers.ZeroPadding2D(size // 2, dtype=self._dtype)(x)
+        padding = "same" if stride == 1 else "valid"
+        if norm and self._trains and self._norm == "folded":
+            from dogs_cats.models.batch_norm import FoldedConv
+
+            both = FoldedConv(width, size, stride, padding, self._precision, name)
+            x = both(x)
+            self._add_kernel(name, both)
+            self._add_norm(norm, both)
+            return x
         layer = layers.Conv2D(
             width,
             size,
             stride,
-            "same" if stride == 1 else "valid",
+            padding,
             use_bias=fold,
             kernel_initializer="zeros",
             name=name,
             dtype=self._dtype,
         )
         x = layer(x)
-        self.variables[f"{name}.weight"] = _plain(layer.kernel)
-        if self._trains:
-            self.trainable.append(f"{name}.weight")
+        self._add_kernel(name, layer)
         if norm and fold:
             self.variables[f"{name}.bias"] = _plain(layer.bias)
             self.folded[name] = norm
@@ -131,8 +149,7 @@ class _KerasKit:
 
     def norm(self, x: Any, name: str) -> Any:
         options = {"epsilon": BATCH_NORM_EPSILON, "name": name, "dtype": self._dtype}
-        if self._trains and self._batch_statistics:
-            # Imported here because the rest of this module runs on any Keras back end.
+        if self._trains and self._norm == "batch":
             from dogs_cats.models.batch_norm import FusedBatchNorm
 
             layer = FusedBatchNorm(**options)
@@ -141,11 +158,19 @@ class _KerasKit:
         else:
             layer = layers.BatchNormalization(**options)
             x = layer(x)
+        self._add_norm(name, layer)
+        return x
+
+    def _add_kernel(self, name: str, layer: Any) -> None:
+        self.variables[f"{name}.weight"] = _plain(layer.kernel)
+        if self._trains:
+            self.trainable.append(f"{name}.weight")
+
+    def _add_norm(self, name: str, layer: Any) -> None:
         parts = (layer.gamma, layer.beta, layer.moving_mean, layer.moving_variance)
         self.variables |= {f"{name}.{n}": _plain(v) for n, v in zip(NORM_PARTS, parts, strict=True)}
         if self._trains:
             self.trainable += [f"{name}.weight", f"{name}.bias"]
-        return x
 
     def relu(self, x: Any) -> Any:
         return layers.Activation("relu", dtype=self._dtype)(x)

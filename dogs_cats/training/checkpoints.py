@@ -55,7 +55,7 @@ def load_newest(folder: Path) -> RunState | None:
 
 def _evaluation(saved: dict[str, Any]) -> Evaluation:
     scores = {key: Scores(**saved[key]) for key in ("validation", "cross_validation") if saved[key]}
-    return Evaluation(**saved | scores)
+    return Evaluation(saved["phase"], saved["step"], saved["epoch"], **scores)
 
 
 def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:

@@ -26,6 +26,8 @@ def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> A
     if mode == tf.estimator.ModeKeys.TRAIN:
         with tf.control_dependencies([labels]):
             input_ready = tf.timestamp()
+        with tf.control_dependencies([input_ready]):  # else the clock is read after the step
+            features = {"image": tf.identity(features["image"])}
         updater = Updater(params)
         loss, rate = updater.step(features, labels)
         v1.add_to_collection(_STEP, (updater, (loss, rate, input_ready)))
@@ -40,7 +42,9 @@ def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> A
         share = loss / tf.distribute.get_replica_context().num_replicas_in_sync
         return tf.estimator.EstimatorSpec(mode, loss=share, train_op=train_op, scaffold=scaffold)
 
-    network = Network(model, phase.train, precision=params["precision"])
+    network = Network(
+        model, phase.train, "folded" if phase.freeze_batch_norm else "moving", params["precision"]
+    )
     spec = shared.model_fn(features, labels, mode, params | {"network": network})
     scaffold = _scaffold(network.variables, network.values(model.weights))
     if phase.moving_average_decay:
@@ -88,7 +92,7 @@ def _averaging_saver(network: Network, frozen_statistics: bool) -> Any:
     return v1.train.Saver(restored)
 
 
-class EstimatorEngine(v1.train.SessionRunHook):
+class EstimatorEngine(tf.compat.v1.train.SessionRunHook):
     """An engine, and the hook through which its Estimator reports each step."""
 
     def __init__(
@@ -97,8 +101,6 @@ class EstimatorEngine(v1.train.SessionRunHook):
         self._params = params | {"optimizer": optimizer, "step": step, "xla": False}
         self._folder, self._session = folder, None
         self._state = (params["model"], optimizer)
-        if self._saved_step() != step:  # the run's checkpoint decides; start again from it
-            shutil.rmtree(folder, ignore_errors=True)
         session_config = v1.ConfigProto(
             allow_soft_placement=True,
             intra_op_parallelism_threads=tf.config.threading.get_intra_op_parallelism_threads(),
@@ -127,6 +129,9 @@ class EstimatorEngine(v1.train.SessionRunHook):
             return None
 
     def train(self, position: int, batch_size: int, after_step: AfterStep) -> None:
+        if self._saved_step() != self._params["step"]:  # the run's checkpoint stands in for it
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._after_step = after_step
         params = self._params | {"position": position, "batch_size": batch_size}
         try:

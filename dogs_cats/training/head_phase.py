@@ -1,5 +1,6 @@
 """A `head` phase: features of the frozen network, then a convex problem."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -35,13 +36,15 @@ def _solve(
     """The candidate, and its out-of-fold probabilities if they are honest."""
     records, phase, progress = job.records, job.phase, job.state.progress
     train, validation = records.splits["train"], records.splits["validation"]
-    groups = records.groups("train")
-    folds = np.array(
-        splits.folds(train.names, train.labels.tolist(), groups, phase.folds, job.config.seed)
-    )
-    if (count := len(np.unique(folds))) < phase.folds:
-        smallest = records.classes[min(set(train.labels), key=records.class_counts().__getitem__)]
-        terminal.warn(f"The class {smallest} has few photos, so there are {count} folds.")
+    labels, groups = train.labels.tolist(), records.groups("train")
+    photos = Counter(label for label, _ in set(zip(labels, groups, strict=True)))
+    smallest, fewest = photos.most_common()[-1]
+    count = max(2, min(phase.folds, fewest))
+    if count < phase.folds:
+        terminal.warn(
+            f"The class {records.classes[smallest]} has {fewest} photos to train on, so there are {count} folds."
+        )
+    folds = np.array(splits.folds(train.names, labels, groups, count, job.config.seed))
     solution = head.solve(
         unit_length(features["train"]),
         train.labels,

@@ -44,7 +44,8 @@ class NativeEngine:
             waited = time.perf_counter() - started
             position += batch_size
             self._next = (position, batch_size)
-            going = after_step(*self.step(features, labels), waited)
+            loss, rate = self.step(features, labels)
+            going = after_step(loss, rate, waited)
 
     def snapshot(self) -> tuple[Model, Arrays]:
         # Every copy is the same, so the first will do, and no other host need take part.

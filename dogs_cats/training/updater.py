@@ -37,7 +37,10 @@ class Updater:
         self._model: Model = params["model"]
         phase = self._phase
         network = Network(
-            self._model, phase.train, not phase.freeze_batch_norm, params["precision"]
+            self._model,
+            phase.train,
+            "folded" if phase.freeze_batch_norm else "batch",
+            params["precision"],
         )
         self._network, self._params = network, {**params, "network": network}
         self._changing = network.trainable | network.moving_statistics

@@ -1,0 +1,76 @@
+"""`dogs-cats predict`: files, folders and archives, to a table as they stream past."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from dogs_cats import tables, terminal
+from dogs_cats.data import archives, images, layouts, sources
+from dogs_cats.data.archives import Explorer, Member
+from dogs_cats.data.items import natural_key
+from dogs_cats.errors import UserError
+from dogs_cats.inference.trained import TrainedRun, load_run, predict_each
+
+_MOST_COLUMNS_ON_A_TERMINAL = 6
+
+
+def predict(run_path: str, paths: Sequence[str], out: Path | None) -> None:
+    run = load_run(run_path)
+    with Explorer() as explorer:
+        members = [member for path in paths for member in _images(path, explorer)]
+        if not members:
+            raise UserError(f"Found no images in {terminal.some(paths)}.")
+        on_terminal = out is None and sys.stdout.isatty()
+        rows = _rows(run, members, show_bar=not on_terminal)
+        heading = ["file", "label", *run.classes]
+        if out:
+            tables.write_file(out, itertools.chain([heading], rows))
+        elif on_terminal:
+            _print_table(rows, run.classes, max(cell_len(member.name) for member in members))
+        else:
+            tables.write(sys.stdout, itertools.chain([heading], rows))
+
+
+def _images(text: str, explorer: Explorer) -> list[Member]:
+    """Named as the user would type them."""
+    given = Path(text).expanduser()
+    if given.is_file() and not archives.is_archive(given.name):
+        return [archives.file_member(given, text)]
+    if not given.exists():
+        return [
+            member for path in sources.matching(text) for member in _images(str(path), explorer)
+        ]
+    found = sorted(
+        filter(layouts.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
+    )
+    return [Member(str(Path(text) / member.name), member.size, member.open) for member in found]
+
+
+def _rows(run: TrainedRun, members: list[Member], show_bar: bool) -> Iterator[list[object]]:
+    readers = ((m.name, partial(images.read_limited, m.size, m.read)) for m in members)
+    labelled = 0
+    with terminal.Bar("Predicting", len(members), shown=show_bar) as bar:
+        for name, result in predict_each(run, readers):
+            bar.advance()
+            if isinstance(result, str):
+                terminal.warn(f"Skipped {name}: {result}.")
+            else:
+                labelled += 1
+                yield [name, run.classes[result.argmax()], *result.tolist()]
+    if not labelled:
+        raise UserError("None of the files is a readable image.")
+
+
+def _print_table(rows: Iterator[list], classes: Sequence[str], name_width: int) -> None:
+    few = len(classes) <= _MOST_COLUMNS_ON_A_TERMINAL
+    columns = list(classes) if few else ["probability"]
+    widths = [max(4, name_width), max(5, *map(cell_len, classes))]
+    widths += [max(5, cell_len(column)) for column in columns]
+    print(tables.padded(["file", "label", *columns], widths))
+    for name, label, *probabilities in rows:
+        shown = probabilities if few else [max(probabilities)]
+        print(tables.padded([name, label, *(f"{p:.3f}" for p in shown)], widths))

@@ -1,0 +1,63 @@
+"""Runs side by side."""
+
+from collections.abc import Sequence
+
+from dogs_cats import runs
+from dogs_cats.errors import UserError
+from dogs_cats.inference import calibration
+from dogs_cats.inference.held_out import HeldOut, shared_rows
+from dogs_cats.report import uncertainty
+
+_FEWEST_TO_COMPARE = 10
+
+
+def compare_runs(paths: Sequence[str]) -> tuple[list[list[str]], list[str]]:
+    """A table with a column for each run, and a verdict on each against the first."""
+    folders = [runs.finished_run(path) for path in paths]
+    if busy := [folder.path for folder in folders if not folder.summary.exists()]:
+        raise UserError(f"{busy[0]} has no results yet. Run its training command to the end.")
+    summaries = [folder.read_summary() for folder in folders]
+    settings = [runs.flatten(folder.read_config().as_dict()) for folder in folders]
+    rows = [["", *paths]]
+    for key in dict.fromkeys(key for each in settings for key in each):
+        values = [str(each.get(key, "-")) for each in settings]
+        # Of a phase that only some runs have, what it trains says enough.
+        telling = len(set(values) - {"-"}) > 1 or (len(set(values)) > 1 and key.endswith(".train"))
+        if telling and key != "model_dir":
+            rows.append([key, *values])
+    shown = {
+        "log loss": ("log_loss", ".4f"),
+        "accuracy": ("accuracy", ".2%"),
+        "images": ("count", ","),
+    }
+    for name, (key, form) in shown.items():
+        rows.append([f"validation {name}", *(f"{s['validation'][key]:{form}}" for s in summaries)])
+    rows.append(["steps", *(f"{summary['steps']:,}" for summary in summaries)])
+
+    held_out = [HeldOut.load(folder.held_out) for folder in folders]
+    verdicts = [
+        f"{path} against {paths[0]}: "
+        + (
+            _verdict(held_out[0], own)
+            if summary["classes"] == summaries[0]["classes"]
+            else "other classes."
+        )
+        for path, own, summary in list(zip(paths, held_out, summaries, strict=True))[1:]
+    ]
+    return rows, verdicts
+
+
+def _verdict(first: HeldOut, other: HeldOut) -> str:
+    """Image by image, which sees a difference far sooner than two separate intervals do."""
+    first, other = shared_rows([first, other])
+    if len(first.labels) < _FEWEST_TO_COMPARE:
+        return "they hold out different images, so the difference cannot be tested."
+    before, after = (calibration.losses(run.probabilities, run.labels) for run in (first, other))
+    low, high = uncertainty.of_mean(after - before)
+    finding = (
+        "within noise" if low <= 0 <= high else f"{'better' if high < 0 else 'worse'}, beyond noise"
+    )
+    return (
+        f"{finding}. Log loss {(after - before).mean():+.4f} (95% interval {low:+.4f} to "
+        f"{high:+.4f}) on the {len(after):,} images that both held out."
+    )

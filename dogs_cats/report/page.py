@@ -1,0 +1,154 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from dogs_cats import files, yaml_text
+from dogs_cats.config import Config
+from dogs_cats.data import images
+from dogs_cats.data.records import Records
+from dogs_cats.inference import calibration
+from dogs_cats.inference.classifier import Classifier
+from dogs_cats.inference.features import Extractor
+from dogs_cats.inference.held_out import HeldOut
+from dogs_cats.report import figures, uncertainty
+from dogs_cats.runs import RunFolder
+
+_MISTAKES, _SUSPECTS, _DUPLICATES, _LISTED = 6, 12, 6, 200
+_MOST_CLASSES_IN_A_TABLE = 10
+
+
+def write_report(
+    run: RunFolder,
+    config: Config,
+    records: Records,
+    classifier: Classifier,
+    summary: dict[str, Any],
+    extractor: Extractor,
+) -> None:
+    held_out, classes = HeldOut.load(run.held_out), records.classes
+    widest = held_out.where(held_out.by_best)
+    right = widest.probabilities.argmax(axis=1) == widest.labels
+    losses = calibration.losses(widest.probabilities, widest.labels)
+    worst = widest.where(np.argsort(-losses, kind="stable")[:_MISTAKES])
+    suspects = [row for row in held_out.suspects(classes)[:_SUSPECTS] if row[3] > 0.5]
+    duplicates = records.manifest["duplicates"]
+    pictured = [names[:2] for names in duplicates[:_DUPLICATES]]
+    encoded = records.images(
+        {
+            *worst.names.tolist(),
+            *(row[0] for row in suspects),
+            *(n for pair in pictured for n in pair),
+        }
+    )
+    lines = [json.loads(line) for line in run.metrics.read_text().splitlines()]
+    page = _template().render(
+        name=run.path.resolve().name,
+        model=config.model.name,
+        summary=summary,
+        headlines=_headlines(held_out),
+        phases=config.phases,
+        curves=figures.learning_curves(lines, [phase.train for phase in config.phases]),
+        held_out_count=len(right),
+        reliability=figures.reliability(widest.probabilities.max(axis=1), right, len(classes)),
+        **_by_class(widest, records),
+        mistakes=_mistakes(worst, encoded, classifier, extractor),
+        suspects=[(figures.photo(encoded[row[0]]), *row) for row in suspects],
+        duplicates=duplicates,
+        duplicate_photos=[[(n, figures.photo(encoded[n])) for n in pair] for pair in pictured],
+        skipped=records.manifest["skipped"],
+        listed=_LISTED,
+        config=yaml_text.dump(config.as_dict()),
+    )
+    files.write_text(run.report, page)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "loss": "{:.4f}".format,
+        "count": "{:,}".format,
+    }
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+
+
+def _headlines(held_out: HeldOut) -> list[dict[str, Any]]:
+    """Scores and their intervals, for validation and for cross-validation."""
+    parts = {
+        "Validation": held_out.where(held_out.is_validation),
+        "Cross-validation": held_out.where(held_out.by_best & ~held_out.is_validation),
+    }
+    found = []
+    for title, part in parts.items():
+        if len(part.labels):
+            right = part.probabilities.argmax(axis=1) == part.labels
+            counts, hits = np.bincount(part.labels), np.bincount(part.labels, right)
+            losses = calibration.losses(part.probabilities, part.labels)
+            found.append(
+                {
+                    "title": title,
+                    "scores": calibration.score(part.probabilities, part.labels),
+                    "log_loss": uncertainty.of_mean(losses),
+                    "accuracy": uncertainty.wilson(int(right.sum()), len(right)),
+                    "balanced": uncertainty.of_mean_share(hits[counts > 0], counts[counts > 0]),
+                }
+            )
+    return found
+
+
+def _by_class(held_out: HeldOut, records: Records) -> dict[str, Any]:
+    classes, trained = records.classes, records.class_counts()
+    matrix = np.zeros((len(classes), len(classes)), int)
+    np.add.at(matrix, (held_out.labels, held_out.probabilities.argmax(axis=1)), 1)
+    true, predicted, hits = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal()
+    rows = [
+        {
+            "number": n,
+            "name": name,
+            "trained": trained[n],
+            "held_out": true[n],
+            "recall": hits[n] / true[n] if true[n] else None,
+            "precision": hits[n] / predicted[n] if predicted[n] else None,
+        }
+        for n, name in enumerate(classes)
+    ]
+    if len(classes) <= _MOST_CLASSES_IN_A_TABLE:
+        return {
+            "classes": rows,
+            "matrix": matrix.tolist(),
+            "matrix_picture": None,
+            "confusions": [],
+        }
+    wrong = matrix - np.diag(hits)
+    commonest = (divmod(int(at), len(classes)) for at in np.argsort(-wrong, None, "stable")[:10])
+    return {
+        "classes": sorted(rows, key=lambda row: (row["recall"] is None, row["recall"] or 0)),
+        "matrix": None,
+        "matrix_picture": figures.confusion(matrix),
+        "confusions": [(classes[a], classes[b], wrong[a, b]) for a, b in commonest if wrong[a, b]],
+    }
+
+
+def _mistakes(
+    worst: HeldOut, encoded: dict[str, bytes], classifier: Classifier, extractor: Extractor
+) -> list[dict[str, Any]]:
+    predicted = worst.probabilities.argmax(axis=1)
+    cleaned = [images.clean(encoded[name]) for name in worst.names]
+    pixels, maps = extractor.activation_maps(classifier, cleaned, predicted.tolist())
+    return [
+        {
+            "file": worst.names[n],
+            "label": classifier.classes[worst.labels[n]],
+            "predicted": classifier.classes[predicted[n]],
+            "probability": worst.probabilities[n].max(),
+            "pictures": figures.activation_pair(pixels[n], maps[n]),
+        }
+        for n in range(len(predicted))
+    ]

@@ -1,0 +1,30 @@
+"""95% confidence intervals."""
+
+import numpy as np
+
+_Z = 1.96
+_RESAMPLES = 1000
+Interval = tuple[float, float]
+
+
+def wilson(right: int, count: int) -> Interval:
+    """For a share. Unlike a bootstrap, it has width when there are no errors."""
+    centre = (right + _Z**2 / 2) / (count + _Z**2)
+    half = _Z / (count + _Z**2) * (right * (count - right) / count + _Z**2 / 4) ** 0.5
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def of_mean(values: np.ndarray) -> Interval:
+    """By the bootstrap, as losses are far from normal."""
+    random = np.random.default_rng(0)
+    means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
+    low, high = np.percentile(means, (2.5, 97.5))
+    return float(low), float(high)
+
+
+def of_mean_share(right: np.ndarray, counts: np.ndarray) -> Interval:
+    """For the mean of several classes' recalls, from each one's own Wilson interval."""
+    shares = right / counts
+    bounds = np.array([wilson(*pair) for pair in zip(right, counts, strict=True)])
+    below, above = np.sqrt(((bounds - shares[:, None]) ** 2).sum(axis=0)) / len(counts)
+    return float(shares.mean() - below), float(shares.mean() + above)
