@@ -171,6 +171,7 @@ class Phase(Section):
     folds: Annotated[Count, Field(ge=2)] = 5
     """Folds of the cross-validation."""
     c_values: Annotated[tuple[Positive, ...], Field(min_length=1), BeforeValidator(_listed)] = (
+        1.0,
         3.0,
         10.0,
         30.0,

@@ -121,15 +121,18 @@ class _KerasKit:
         if stride > 1 and size > 1:  # "same" would pad one side more than the other
             x = layers.ZeroPadding2D(size // 2, dtype=self._dtype)(x)
         padding = "same" if stride == 1 else "valid"
-        if norm and self._trains and self._norm == "folded":
-            from dogs_cats.models.batch_norm import FoldedConv
+        kind = layers.Conv2D
+        if self._trains and self._norm != "moving":
+            from dogs_cats.models.training_layers import Conv, FoldedConv
 
-            both = FoldedConv(width, size, stride, padding, self._precision, name)
-            x = both(x)
-            self._add_kernel(name, both)
-            self._add_norm(norm, both)
-            return x
-        layer = layers.Conv2D(
+            kind = Conv
+            if norm and self._norm == "folded":
+                both = FoldedConv(width, size, stride, padding, self._precision, name)
+                x = both(x)
+                self._add_kernel(name, both)
+                self._add_norm(norm, both)
+                return x
+        layer = kind(
             width,
             size,
             stride,
@@ -150,7 +153,7 @@ class _KerasKit:
     def norm(self, x: Any, name: str) -> Any:
         options = {"epsilon": BATCH_NORM_EPSILON, "name": name, "dtype": self._dtype}
         if self._trains and self._norm == "batch":
-            from dogs_cats.models.batch_norm import FusedBatchNorm
+            from dogs_cats.models.training_layers import FusedBatchNorm
 
             layer = FusedBatchNorm(**options)
             x, mean, variance = layer(x)

@@ -1,4 +1,4 @@
-"""Two faster forms of BatchNorm for stages that train, on TensorFlow alone."""
+"""Faster forms of convolution and BatchNorm for stages that train, on TensorFlow alone."""
 
 from typing import Any
 
@@ -6,6 +6,20 @@ import keras
 import tensorflow as tf
 
 from dogs_cats.models.architectures import BATCH_NORM_EPSILON
+
+
+def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
+    size, side = kernel.shape[0], inputs.shape[1]
+    if padding == "same" and side is not None and side < size:
+        # On a map smaller than the kernel, oneDNN's gradient is 100 times slower than on it padded.
+        margin = (size // 2, size // 2)
+        inputs, padding = tf.pad(inputs, [(0, 0), margin, margin, (0, 0)]), "valid"
+    return tf.nn.conv2d(inputs, kernel, stride, padding.upper())
+
+
+class Conv(keras.layers.Conv2D):
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return _convolve(inputs, tf.convert_to_tensor(kernel), self.strides[0], self.padding)
 
 
 class FusedBatchNorm(keras.layers.BatchNormalization):
@@ -31,7 +45,7 @@ class FoldedConv(keras.layers.Layer):
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
         self._width, self._size, self._stride = width, size, stride
-        self._padding, self._precision = padding.upper(), precision
+        self._padding, self._precision = padding, precision
 
     def build(self, shape: Any) -> None:
         kernel_shape = (self._size, self._size, shape[-1], self._width)
@@ -45,7 +59,7 @@ class FoldedConv(keras.layers.Layer):
         scale = self.gamma * tf.math.rsqrt(self.moving_variance + BATCH_NORM_EPSILON)
         folded = (inputs, self.kernel * scale, self.beta - self.moving_mean * scale)
         inputs, kernel, bias = (tf.cast(tensor, self._precision) for tensor in folded)
-        return tf.nn.bias_add(tf.nn.conv2d(inputs, kernel, self._stride, self._padding), bias)
+        return tf.nn.bias_add(_convolve(inputs, kernel, self._stride, self._padding), bias)
 
     def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
         return shape[0], None, None, self._width

@@ -1,0 +1,1 @@
+"""Benchmarks against other tools; `scripts/benchmark` runs them."""

@@ -1,0 +1,205 @@
+"""Time this project beside its peers, on the photos in the folder that DOGS_CATS_PHOTOS names."""
+
+import argparse
+import csv
+import importlib.metadata
+import math
+import os
+import platform
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run
+from dogs_cats.parallel import core_count
+
+GFLOP_PER_IMAGE = {"resnet18": 3.63, "resnet50": 8.18}  # at 224 px; a multiply-add is two
+GPU_IMAGES_PER_SECOND = 2800
+_TORCH, _TENSORFLOW = "benchmarks.peers_torch", "benchmarks.peers_tensorflow"
+
+
+def _rate(python: str, module: str, *arguments: object) -> Callable[[], Figures]:
+    variables = {} if module == "benchmarks.ours" else TUNED
+    return lambda: {"rate": float(run(python, module, *arguments, **variables).last_line)}
+
+
+def _ours(*arguments: object) -> Callable[[], Figures]:
+    return _rate(sys.executable, "benchmarks.ours", *arguments)
+
+
+def _log_loss(submission: Path, answers: Path) -> Figures:
+    def read(path: Path) -> dict[str, float]:
+        return {
+            row["id"]: float(row["label"]) for row in csv.DictReader(path.read_text().splitlines())
+        }
+
+    truth = read(answers)
+    right = [p if truth[key] else 1 - p for key, p in read(submission).items()]
+    log_loss = -sum(math.log(max(p, 1e-15)) for p in right) / len(right)
+    return {"log loss": log_loss, "accuracy": sum(p > 0.5 for p in right) / len(right)}
+
+
+def whole(photos: Path, name: str, repeats: int) -> None:
+    source, answers = photos / "redux", photos / "answers.csv"
+    count = len(list(source.glob("*/*.jpg")))
+
+    def ours() -> Figures:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = (f"model.name={name}", f"data.source={source}", f"model_dir={folder}/run")
+            done = run(
+                sys.executable,
+                "dogs_cats.train",
+                "--config",
+                "kaggle",
+                *settings,
+                DOGS_CATS_CACHE=f"{folder}/cache",
+            )
+            scores = _log_loss(Path(folder, "run", "submission.csv"), answers)
+        return {"seconds": done.seconds, "GB": done.peak_gigabytes} | scores
+
+    def peer(function: str, variables: dict[str, str]) -> Figures:
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "submission.csv")
+            done = run(python_of("peers"), _TORCH, function, name, source, out, **variables)
+            return {"seconds": done.seconds} | _log_loss(out, answers)
+
+    python_of("peers")
+    found = contest(
+        f"Photos to submission, {name}",
+        repeats,
+        {
+            "bare forward passes, images/s": _ours("forward", name, source),  # also fetches weights
+            "ours": ours,
+            "timm": lambda: peer("frozen_features", TUNED),
+            "fastai": lambda: peer("fastai_fine_tune", {}),
+        },
+    )
+    seconds = found["ours"]["seconds"]
+    ratio(
+        "our time over that of bare forward passes",
+        seconds * found["bare forward passes, images/s"]["rate"] / count,
+    )
+    for other in ("timm", "fastai"):
+        ratio(f"times as fast as {other}", found[other]["seconds"] / seconds)
+
+
+def step(photos: Path, name: str, repeats: int) -> None:
+    source, recipe = photos / "redux", "ours, in the fine-tuning recipe"
+    peers = {"timm": _rate(python_of("peers"), _TORCH, "step", name)}
+    if name == "resnet50":
+        peers["tf-models-official"] = _rate(python_of("official"), _TENSORFLOW, "official_step")
+        peers["Keras under tf.estimator"] = _rate(
+            python_of("estimator"), _TENSORFLOW, "estimator_step"
+        )
+    ours = {
+        "ours": _ours("step", name, source, "false"),
+        recipe: _ours("step", name, source, "true"),
+    }
+    found = contest(f"Training step, {name}, images/s", repeats, ours | peers)
+    for other in peers:
+        ratio(f"times as fast as {other}", found["ours"]["rate"] / found[other]["rate"])
+    ratio("in the recipe, times as fast as timm", found[recipe]["rate"] / found["timm"]["rate"])
+
+
+def forward(photos: Path, name: str, repeats: int) -> None:
+    contestants = {
+        "images/s": _ours("forward", name, photos / "redux"),
+        "matrix product, GFLOP/s": _ours("matrix_gflops"),
+    }
+    images, matrix = (
+        each["rate"]
+        for each in contest(f"Frozen forward pass, {name}", repeats, contestants).values()
+    )
+    ratio("share of the matrix product's rate", images * GFLOP_PER_IMAGE[name] / matrix)
+
+
+def input_only(photos: Path, repeats: int) -> None:
+    folder = photos / "redux" / "train"
+    contestants = {
+        "ours": _ours("input_only", folder),
+        "Keras": _rate(sys.executable, _TENSORFLOW, "input_only", folder),
+    }
+    found = contest("Input with augmentation, images/s", repeats, contestants)
+    per_core = found["ours"]["rate"] / core_count()
+    ratio("times as fast as Keras", found["ours"]["rate"] / found["Keras"]["rate"])
+    ratio("images/s a core", per_core)
+    ratio(f"cores for a GPU at {GPU_IMAGES_PER_SECOND} images/s", GPU_IMAGES_PER_SECOND / per_core)
+
+
+def _pack(photos: Path, path: Path, train: int) -> None:
+    """A download of Kaggle's shape. Photos repeat, each time with other bytes after their end."""
+    originals = sorted((photos / "redux").glob("*/*.jpg"))
+    names = {
+        "train.zip": [f"train/{('cat', 'dog')[n % 2]}.{n}.jpg" for n in range(train)],
+        "test.zip": [f"test/{n + 1}.jpg" for n in range(train // 2)],
+    }
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as outer:
+        for part, members in names.items():
+            with (
+                outer.open(part, "w", force_zip64=True) as file,
+                zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as inner,
+            ):
+                for n, member in enumerate(members):
+                    inner.writestr(
+                        member, originals[n % len(originals)].read_bytes() + member.encode()
+                    )
+
+
+def convert(photos: Path, repeats: int) -> None:
+    def ours(source: Path) -> Figures:
+        with tempfile.TemporaryDirectory() as out:
+            done = run(
+                sys.executable, "dogs_cats", "convert", source, "--out", Path(out, "records")
+            )
+        return {"seconds": done.seconds, "GB": done.peak_gigabytes}
+
+    with tempfile.TemporaryDirectory() as folder:
+        full, tenth, out = (
+            Path(folder, name) for name in ("full.zip", "tenth.zip", "out.tfrecord")
+        )
+        _pack(photos, full, 25_000)
+        _pack(photos, tenth, 2_500)
+        contestants = {
+            "ours": lambda: ours(full),
+            "ours, on a tenth": lambda: ours(tenth),
+            "script": lambda: {
+                "seconds": run(sys.executable, _TENSORFLOW, "convert", full, out, **TUNED).seconds
+            },
+        }
+        found = contest("Converting 37,500 photos", repeats, contestants)
+    ratio("times as fast as the script", found["script"]["seconds"] / found["ours"]["seconds"])
+    ratio(
+        "time over that of a tenth", found["ours"]["seconds"] / found["ours, on a tenth"]["seconds"]
+    )
+
+
+def main() -> None:
+    by_model = {"whole": whole, "step": step, "forward": forward}
+    others = {"input": input_only, "convert": convert}
+    known = [*by_model, *others]
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(known)}; all if none")
+    parser.add_argument("--model", choices=list(GFLOP_PER_IMAGE), help="one of the two alone")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    photos = Path(os.environ.get("DOGS_CATS_PHOTOS", "")).resolve()
+    if not (photos / "redux").is_dir():
+        parser.error(
+            "set DOGS_CATS_PHOTOS to a folder with redux/train, redux/test and answers.csv"
+        )
+    if unknown := set(arguments.rows) - set(known):
+        parser.error(f"there is no row {unknown.pop()}; choose from {', '.join(known)}")
+    tensorflow = importlib.metadata.version("tensorflow")
+    print(f"{core_count()} cores, {platform.platform()}, TensorFlow {tensorflow}")
+    for row in arguments.rows or known:
+        if row in others:
+            others[row](photos, arguments.repeats)
+        for name in [arguments.model] if arguments.model else GFLOP_PER_IMAGE:
+            if row in by_model:
+                by_model[row](photos, name, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""This project's parts, each timed alone."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named
+from dogs_cats import devices, load_config
+from dogs_cats.data.store import prepare_records
+from dogs_cats.models.pretrained import initial_model
+from dogs_cats.training.engine import engine_params
+
+devices.keep_freed_memory()
+
+
+def _params(name: str, source: str, *overrides: str) -> tuple[dict[str, Any], devices.Devices]:
+    config = load_config(
+        "kaggle_finetune", [f"model.name={name}", f"data.source={source}", *overrides]
+    )
+    on, records = devices.start(config.runtime), prepare_records(config.data)
+    model, _ = initial_model(config.model, records.classes, config.seed)
+    return engine_params(config, 1, records, model, on), on
+
+
+def step(name: str, source: str, frozen_statistics: str) -> float:
+    settings = (
+        f"phases.1.freeze_batch_norm={frozen_statistics}",
+        f"phases.1.batch_size={STEP_BATCH_SIZE}",
+    )
+    params, on = _params(name, source, *settings)
+    from dogs_cats.data.dataset import input_fn
+    from dogs_cats.training.native import NativeEngine
+
+    engine, batch = NativeEngine(params, {}, on), next(iter(input_fn("train", params)))
+    return images_per_second(lambda: float(engine.step(*batch)[0]), STEP_BATCH_SIZE)
+
+
+def input_only(source: str) -> float:
+    params, _ = _params("resnet18", source)
+    from dogs_cats.data.dataset import input_fn
+
+    batches = iter(input_fn("train", params))
+    return images_per_second(lambda: next(batches), params["batch_size"])
+
+
+def forward(name: str, source: str) -> float:
+    """The bare frozen network, on one batch that is already in memory."""
+    params, on = _params(name, source)
+    from dogs_cats.inference.features import Extractor
+    from dogs_cats.models.network import Network
+
+    tf, size = devices.load_tensorflow(), Extractor(on).batch_size(params["phase"].views[0])
+    network = Network(params["model"])
+    network.assign(params["model"].weights)
+    images = tf.constant(np.random.default_rng(0).integers(0, 256, (size, 224, 224, 3), np.uint8))
+    features = tf.function(lambda: network(images).features)
+    return images_per_second(lambda: features().numpy(), size)
+
+
+def matrix_gflops() -> float:
+    """The better of NumPy's and TensorFlow's rates for a large float32 product."""
+    tf, side = devices.load_tensorflow(), 2048
+    array = np.random.default_rng(0).random((side, side), np.float32)
+    tensor = tf.constant(array)
+    products = (lambda: array @ array, lambda: (tensor @ tensor).numpy())
+    return max(images_per_second(product, 1, 2) for product in products) * 2 * side**3 / 1e9
+
+
+run_named(globals())

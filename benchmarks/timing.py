@@ -1,0 +1,25 @@
+"""What every contestant is timed by. It needs only the standard library."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+STEP_BATCH_SIZE = 16
+_WARM_UP_CALLS = 2
+
+
+def images_per_second(step: Callable[[], object], images: int, seconds: float = 8) -> float:
+    """Calls `step`, which handles that many `images`, for at least `seconds` after warming up."""
+    for _ in range(_WARM_UP_CALLS):
+        step()
+    calls, started = 0, time.perf_counter()
+    while calls < 2 or time.perf_counter() - started < seconds:
+        step()
+        calls += 1
+    return calls * images / (time.perf_counter() - started)
+
+
+def run_named(functions: dict[str, Any]) -> None:
+    """Calls the function that the command line names, and prints its result as the last line."""
+    print(f"\n{functions[sys.argv[1]](*sys.argv[2:])}")

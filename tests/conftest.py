@@ -1,0 +1,91 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import TINY, Result
+from hypothesis import settings
+
+from dogs_cats import cli, devices, load_config, train_and_evaluate
+from dogs_cats.config import Runtime
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# TensorFlow's devices are fixed once it starts, and some tests need two.
+tf = (
+    devices.start(Runtime(num_gpus=0, cpu_devices=2, inter_op_threads=1))
+    and devices.load_tensorflow()
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    reasons = {
+        "slow": not config.getoption("--slow") and "needs --slow",
+        "gpu": not tf.config.list_physical_devices("GPU") and "needs a CUDA GPU",
+        "estimator": not tf.__version__.startswith("2.15.") and "needs scripts/test --estimator",
+    }
+    for item in items:
+        for marker, reason in reasons.items():
+            if reason and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOGS_CATS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache, for this test alone."""
+    folder = tmp_path_factory.mktemp("own_cache")
+    monkeypatch.setenv("DOGS_CATS_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `dogs-cats ARGS` in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main([str(argument) for argument in arguments])
+        return Result(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def train(command, tmp_path):
+    """Trains a tiny model into `tmp_path / "run"`, unless the overrides say otherwise."""
+    return lambda *words: command(
+        "train", "--config", "demo", f"model_dir={tmp_path / 'run'}", *TINY, *words
+    )
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, shared_cache):
+    """A finished run that has learned the drawings. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    settings = [
+        "data.source=drawn:800",
+        "phases.0.epochs=4",
+        "log_every_steps=5",
+        "runtime.num_gpus=0",
+    ]
+    train_and_evaluate(load_config("demo", [f"model_dir={folder}", *settings]))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photos():
+    if not os.environ.get("DOGS_CATS_PHOTOS"):
+        pytest.skip("needs real photos in DOGS_CATS_PHOTOS")
+    return Path(os.environ["DOGS_CATS_PHOTOS"])

@@ -1,0 +1,204 @@
+"""Small files for tests to make, and plain ways to read results back."""
+
+import csv
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dogs_cats import load_config
+from dogs_cats.config import Data
+from dogs_cats.data import cartoons
+from dogs_cats.data.store import prepare_records
+
+ROOT = Path(__file__).parents[1]
+TINY = (
+    "data.source=drawn:72",  # 64 to train on
+    "phases=[{train: all, image_size: 16, epochs: 2, batch_size: 16, learning_rate: 3e-3}]",
+    "log_every_steps=1",
+    "runtime.num_gpus=0",
+)
+HEAD = "phases=[{train: head, image_size: 16}]"
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def tiny_config(folder, *overrides):
+    return load_config("demo", [f"model_dir={folder}", *TINY, *overrides])
+
+
+def encoded(image, kind="jpeg", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def picture(seed, size=(40, 32)):
+    """Smooth, and unlike that of any other seed."""
+    coarse = np.random.default_rng(random.Random(seed).getrandbits(32)).integers(
+        0, 256, (5, 5, 3), np.uint8
+    )
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def jpeg(seed):
+    return encoded(picture(seed))
+
+
+def cartoon(dog, seed):
+    return cartoons.draw(dog, random.Random(f"test {dog} {seed}"))
+
+
+def kaggle_files(train=20, test=12, test_folder="test"):
+    names = [f"train/{('cat', 'dog')[n % 2]}.{n // 2}.jpg" for n in range(train)]
+    names += [f"{test_folder}/{n}.jpg" for n in range(1, test + 1)]
+    return {name: jpeg(name.rpartition("/")[2]) for name in names}
+
+
+def class_files(*folders, count=5):
+    return {f"{folder}/{n}.jpg": jpeg(f"{folder}{n}") for folder in folders for n in range(count)}
+
+
+def write_tree(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def convert(source, **settings):
+    return prepare_records(Data(source=source, **settings))
+
+
+def labels_of(records, *splits):
+    """Each image's class by its name; None where it has none."""
+    return {
+        name: records.classes[label] if label >= 0 else None
+        for split in splits or ("train", "validation")
+        for name, label in zip(
+            records.splits[split].names, records.splits[split].labels, strict=True
+        )
+    }
+
+
+def rows(path):
+    return list(csv.reader(io.StringIO(Path(path).read_text("utf-8"))))
+
+
+def metrics(run, key="loss"):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if key in line]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text("utf-8"))
+
+
+def results(run):
+    """What an exact resume must reproduce, byte for byte."""
+    return [
+        (run / name).read_bytes()
+        for name in ("model.safetensors", "metrics.jsonl", "submission.csv")
+    ]
+
+
+def spawn(*arguments, module="dogs_cats", **variables):
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def spawn_training(folder, *overrides, **variables):
+    words = ("--config", "demo", f"model_dir={folder}", *TINY, *overrides)
+    return spawn(*words, module="dogs_cats.train", **variables)
+
+
+def finish(process, seconds=300):
+    try:
+        out, err = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    return Result(process.returncode, out, err)
+
+
+def wait_for(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def logged_lines(run):
+    path = run / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+@contextmanager
+def serving(handler):
+    """The address of a server on loopback."""
+    handler.log_message = lambda *arguments: None
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def write_tfrecord(path, examples, compression=""):
+    """With TensorFlow's own writer. A value is bytes, text, a number, or a list of one kind."""
+    import tensorflow as tf
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for example in examples:
+            features = {}
+            for key, value in example.items():
+                values = value if isinstance(value, list) else [value]
+                values = [each.encode() if isinstance(each, str) else each for each in values]
+                kind = {bytes: "bytes_list", int: "int64_list", float: "float_list"}[
+                    type(values[0])
+                ]
+                features[key] = tf.train.Feature(**{kind: {"value": values}})
+            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+    return path
+
+
+def stored_pixels(records, name):
+    return np.asarray(Image.open(io.BytesIO(records.images({name})[name])))
