@@ -7,4 +7,4 @@ model:
   weights: imagenet
 phases:
   - {train: head, image_size: 224}
-  - {train: all, epochs: 3, image_size: 224, batch_size: 64, learning_rate: 1e-4, freeze_batch_norm: true}
+  - {train: all, epochs: 2, image_size: 224, batch_size: 32, learning_rate: 1e-4, freeze_batch_norm: true}

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from dogs_cats import cuda, signals, terminal
@@ -110,15 +111,8 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
             f"TensorFlow has already started in this process with fewer than {count} {kind} "
             "devices. Restart Python to change them."
         )
-    if hosts.count > 1:
-        terminal.say(f"Waiting for all {hosts.count} hosts to join")
-        with signals.fatal(), quietly():
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        hosts = replace(hosts, strategy=strategy)
-    elif gpus or count > 1:
-        strategy = tf.distribute.MirroredStrategy(names)
-    else:
-        strategy = tf.distribute.get_strategy()
+    strategy = _strategy(names, hosts.count)
+    hosts = replace(hosts, strategy=strategy)
     for name in names:
         if failure := probe(name):
             raise UserError(
@@ -132,6 +126,16 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
     description = f"{count} x {models}" if gpus else f"CPU ({core_count()} cores)"
     description += f" on each of {hosts.count} hosts" if hosts.count > 1 else ""
     return Devices(runtime, names, description, precision, xla, strategy, hosts)
+
+
+@cache  # a second strategy on the same devices would number its exchanges as the first did
+def _strategy(names: tuple[str, ...], host_count: int) -> Any:
+    distribute = load_tensorflow().distribute
+    if host_count > 1:
+        terminal.say(f"Waiting for all {host_count} hosts to join")
+        with signals.fatal(), quietly():
+            return distribute.MultiWorkerMirroredStrategy()
+    return distribute.get_strategy() if names == ("/CPU:0",) else distribute.MirroredStrategy(names)
 
 
 def _chosen_gpus(visible: list[Any], wanted: int | None) -> list[Any]:

@@ -25,13 +25,14 @@ def _note(number: int, frame: FrameType | None) -> None:
 
 @contextmanager
 def handled() -> Iterator[None]:
-    """Handle the stop signals inside the block. Ignored ones, as under `nohup`, stay ignored."""
+    """Handle the stop signals inside the block. Under `nohup`, SIGHUP stays ignored."""
     global _received
     previous = {}
     if threading.current_thread() is threading.main_thread():
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             number = getattr(signal, name, None)
-            if number and signal.getsignal(number) not in (signal.SIG_IGN, _note, None):
+            left_alone = (_note, None, signal.SIG_IGN) if name == "SIGHUP" else (_note, None)
+            if number and signal.getsignal(number) not in left_alone:
                 previous[number] = signal.signal(number, _note)
     try:
         yield

@@ -108,9 +108,9 @@ def test_mistakes_and_help_come_before_tensorflow_is_imported():
     code = """
 import sys
 from dogs_cats.cli import main
-for words in (["train", "--help"], ["train", "--config", "demo", "sede=1"], ["train", "--config", "kaggle", "data.source=absent"]):
+for words in ("--help", "--config demo sede=1", "--config kaggle data.source=absent"):
     try:
-        main(words)
+        main(["train", *words.split()])
     except SystemExit as end:
         print("status", end.code, "tensorflow" in sys.modules)
 """

@@ -77,18 +77,15 @@ def check_classes(items: list[Item]) -> None:
             "The source has no training images, only validation or test ones. "
             "Give the folder or archive that holds them all."
         )
+    remedy = (
+        "Put the images in a folder for each class, name them like cat.0.jpg, or add a CSV file "
+        "of file and label. For TFRecords, check data.schema.label_key."
+    )
     for item in items:
         if item.label is None and item.split != "test":
-            raise UserError(
-                f"Found no labels for images such as {item.name}. Put them in a folder for each "
-                "class, name them like cat.0.jpg, or add a CSV file of file and label. "
-                "For TFRecords, set data.schema.label_key."
-            )
+            raise UserError(f"Found no labels for images such as {item.name}. {remedy}")
     if len(classes) < 2:
-        raise UserError(
-            f"Found only one class, {training[0].label}, and training needs two or more. "
-            "Give the folder that holds all the classes."
-        )
+        raise UserError(f"Found only one class, {training[0].label}; training needs two. {remedy}")
 
 
 def _clean(spool: Spool, item: Item) -> _Cleaned | str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from dogs_cats import terminal
@@ -42,7 +43,7 @@ def list_images(pictures: list[Member], others: list[Member], data: Data) -> Lis
     for name, (split, _, below) in placed.items():
         by_split[split][name] = below
     if "train" not in from_table:
-        labels |= _labels_from_paths(by_split["train"])
+        labels |= _labels_from_paths(by_split["train"]) or _labels_from_wrapper(by_split["train"])
     classes = {labels[name] for name in by_split["train"] if name in labels}
     for split in {"validation", "test"} - from_table:
         labels |= _held_out_labels(by_split[split], classes, split == "test")
@@ -136,6 +137,12 @@ def _labels_from_paths(paths: dict[str, Parts]) -> dict[str, str]:
     kaggle_names = len(by_name) == len(paths) and set(by_name.values()) == {"cat", "dog"}
     mixed = len(pairs) == 2 * len(folders) and not folders & {"cat", "dog"}
     return by_name if kaggle_names and mixed else by_folder
+
+
+def _labels_from_wrapper(names: Iterable[str]) -> dict[str, str]:
+    """Images that all lie in one folder are of the one class that it names."""
+    folders = {name: ["", *name.split("/")][-2] for name in names}
+    return {name: class_name(f) for name, f in folders.items() if f and not _split_of(f)}
 
 
 def _held_out_labels(paths: dict[str, Parts], classes: set[str], is_test: bool) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from dogs_cats import signals, terminal
@@ -79,7 +78,8 @@ def _fits(
         weight = np.zeros((class_count, features.shape[1]), np.float32)
         bias = np.full(class_count, _ABSENT_LOGIT if len(present) > 1 else 0, np.float32)
         if len(present) > 1:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            # It remarks on slow convergence and on many small classes; cross-validation judges both.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
                 solver.set_params(C=c).fit(features, labels, example_weights)
             # Two classes get one row of coefficients, which is the difference of their logits.
             halves = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(1)

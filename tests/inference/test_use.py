@@ -102,10 +102,12 @@ def test_the_api_takes_paths_bytes_pillow_images_and_arrays(model, tmp_path):
 def test_importing_takes_over_neither_logging_nor_signals():
     code = """
 import logging, signal, sys
+before = list(map(signal.getsignal, signal.valid_signals()))
 from dogs_cats import *
-print(logging.root.handlers, signal.getsignal(signal.SIGINT) is signal.default_int_handler, signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, "tensorflow" in sys.modules)
+unchanged = before == list(map(signal.getsignal, signal.valid_signals()))
+print(logging.root.handlers, unchanged, "tensorflow" in sys.modules)
 """
-    assert python(code).out == "[] True True False\n"
+    assert python(code).out == "[] True False\n"
 
 
 def test_evaluate_matches_classes_by_name(model, tmp_path):

@@ -1,0 +1,77 @@
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT, cartoon, encoded, write_tree
+
+import dogs_cats
+from dogs_cats.config_file import presets, settings
+
+PAGES = {
+    path.name: path.read_text("utf-8")
+    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+}
+
+
+def blocks(language, *names):
+    return [
+        code
+        for name in names or PAGES
+        for code in re.findall(rf"```{language}\n(.*?)```", PAGES[name], re.DOTALL)
+    ]
+
+
+def test_the_reference_has_every_setting_with_its_default_and_description_and_every_preset():
+    wanted = [
+        f"| `{key}` | `{json.dumps(field.default).replace(chr(34), '')}` | {field.description} |"
+        for key, field in settings()
+    ]
+    rows = [line for line in PAGES["configuration.md"].splitlines() if line.startswith("| `")]
+    assert rows[len(presets()) :] == wanted
+    assert {row.split("`")[1] for row in rows[: len(presets())]} == set(presets())
+
+
+def test_every_public_name_is_listed():
+    for name in dogs_cats.__all__:
+        assert getattr(dogs_cats, name).__name__ == name
+        assert f"`{name}" in PAGES["prediction.md"]
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        folder = ROOT if name == "README.md" else ROOT / "docs"
+        for target, anchor in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", text):
+            assert (folder / target).exists(), (name, target)
+            if anchor:
+                headings = re.findall(
+                    r"^#+ (.*)", PAGES[target.rpartition("/")[2] or name], re.MULTILINE
+                )
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                    name,
+                    anchor,
+                )
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml_examples_are_valid_configs(text, tmp_path):
+    assert (
+        dogs_cats.load_config(write_tree(tmp_path, {"c.yaml": text}) / "c.yaml")
+        != dogs_cats.Config()
+    )
+
+
+def test_command_and_python_examples_run(trained, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained, "runs/demo")
+    write_tree(
+        tmp_path,
+        {f"photos/{name}/0.jpg": encoded(cartoon(name == "dog", 0)) for name in ("cat", "dog")},
+    )
+    pages = ("configuration.md", "data.md", "training.md", "prediction.md")
+    for line in "".join(blocks("sh", *pages)).splitlines():
+        result = command(*shlex.split(line)[1:])
+        assert result.status == 0, (line, result.err)
+    for code in blocks("python", *pages):
+        exec(code, {})
