@@ -41,7 +41,7 @@ def test_a_half_built_environment_is_mended_and_a_whole_one_left_alone(
     assert script.works(python, "-c", "import tensorflow")
 
 
-def test_a_python_without_a_tensorflow_build_is_named(script, tmp_path, capsys):
+def test_a_python_without_a_tensorflow_build_is_named(script, tmp_path, capfd):
     python = tmp_path / ".venv" / "bin" / "python"
     python.parent.mkdir(parents=True)
     python.write_text(
@@ -51,11 +51,11 @@ def test_a_python_without_a_tensorflow_build_is_named(script, tmp_path, capsys):
     python.chmod(0o755)
     with pytest.raises(SystemExit, match="2"):
         script.install(python, [], tmp_path / "constraints.txt")
-    assert "TensorFlow has no build for Python 3.99.0" in capsys.readouterr().err
+    assert "TensorFlow has no build for Python 3.99.0" in capfd.readouterr().err
 
 
-def test_the_estimator_environment_asks_for_python_3_11(script, monkeypatch, capsys):
+def test_the_estimator_environment_asks_for_python_3_11(script, monkeypatch, capfd):
     monkeypatch.setenv("PYTHON", shutil.which("false"))
     with pytest.raises(SystemExit, match="2"):
         script.base_python(estimator=True)
-    assert "needs Python 3.11" in capsys.readouterr().err
+    assert "needs Python 3.11" in capfd.readouterr().err

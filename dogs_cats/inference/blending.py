@@ -26,10 +26,11 @@ def submit(paths: Sequence[str], source: str | None, out: Path, hard_labels: boo
                 f"{path} has the classes {terminal.some(classifier.classes)}, but {paths[0]} has "
                 f"{terminal.some(first.classes)}. Blend only runs with the same classes."
             )
-    if source:
-        records = trained.other_records(folders[0], source, "submit")
-    else:
-        records = trained.own_records(folders[0])
+    records = (
+        trained.other_records(folders[0], source, "submit")
+        if source
+        else trained.own_records(folders[0])
+    )
     if not submission.wanted(records):
         raise UserError(
             f"{paths[0]} has no test images with ids of their own. Give them with --source."

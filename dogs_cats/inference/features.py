@@ -29,6 +29,7 @@ class Extractor:
     def __init__(self, on: Devices) -> None:
         self.devices = on
         self._model: Model | None = None
+        self._network: Network
 
     def batch_size(self, view: View) -> int:
         """Over all devices. A CPU does best on what fits its cache, and a GPU on a lot."""
@@ -82,7 +83,8 @@ class Extractor:
 
     def _load(self, model: Model) -> None:
         strategy = self.devices.strategy
-        if self._model is None:
+        if self._model is None or self._network.is_stale:
+            self._model = None
             with strategy.scope():
                 network = self._network = Network(model, precision=self.devices.precision)
 

@@ -58,6 +58,7 @@ class Network:
         )
         self._statistic_names = list(kit.statistics)
         self._folded = kit.folded
+        self._bases = type(self.keras_model).__mro__
         head_variables = {"fc.weight": _plain(head.kernel), "fc.bias": _plain(head.bias)}
         self.variables = kit.variables | head_variables
         self.trainable = {name: self.variables[name] for name in [*kit.trainable, *head_variables]}
@@ -68,6 +69,11 @@ class Network:
         return Outputs(
             feature_map, features, logits, dict(zip(self._statistic_names, statistics, strict=True))
         )
+
+    @property
+    def is_stale(self) -> bool:
+        """Keras 2 swaps its base classes when an Estimator builds layers, which breaks older ones."""
+        return type(self.keras_model).__mro__ != self._bases
 
     def values(self, weights: Arrays) -> Arrays:
         """What each of `variables` holds for these weights."""

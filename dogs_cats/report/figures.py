@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
 
 from dogs_cats.report import uncertainty
@@ -62,6 +62,9 @@ def learning_curves(lines: Sequence[dict[str, Any]], trains: Sequence[str]) -> l
         label="validation",
     )
     loss.set_yscale("log")
+    loss.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    loss.yaxis.set_major_formatter("{x:g}")
+    loss.minorticks_off()
     loss.legend(frameon=False)
     accuracy.plot(at, [100 * e["validation"]["accuracy"] for e in evaluations], "o-", color=_ORANGE)
     ends = {line["phase"]: line["step"] for line in lines}
