@@ -1,6 +1,7 @@
 """From an encoded image to the square of uint8 pixels that the network sees."""
 
 import math
+from functools import partial
 
 import tensorflow as tf
 
@@ -27,24 +28,48 @@ def random_box(height: tf.Tensor, width: tf.Tensor, min_area: float, draws: tf.T
     return tuple(tf.unstack(tf.cast(tf.concat([corner, size], 0), tf.int32)))
 
 
+def _decode_jpeg_box(encoded: tf.Tensor, box: tf.Tensor, ratio: int = 1) -> tf.Tensor:
+    """Decodes only what is inside the box, at 1/`ratio` of its size."""
+    return tf.io.decode_and_crop_jpeg(
+        encoded, box // ratio, 3, ratio, dct_method="INTEGER_ACCURATE"
+    )
+
+
 def decode_box(encoded: tf.Tensor, box: Box) -> tf.Tensor:
-    """The RGB pixels inside `box`. Of a JPEG, only those are decoded."""
+    """The RGB pixels inside `box`."""
     top, left, height, width = box
     return tf.cond(
         tf.io.is_jpeg(encoded),
-        lambda: tf.io.decode_and_crop_jpeg(encoded, box, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: _decode_jpeg_box(encoded, tf.stack(box)),
         lambda: tf.io.decode_png(encoded, channels=3)[top : top + height, left : left + width],
     )
 
 
-def resize(image: tf.Tensor, side: int, method: str) -> tf.Tensor:
-    """Antialiased, as Pillow resized the images that the ImageNet weights were trained on."""
-    resized = tf.image.resize(image, (side, side), method, antialias=True)
+def resize(image: tf.Tensor, side: int) -> tf.Tensor:
+    """Antialiased bicubic, as Pillow resized the images that the ImageNet weights were trained on."""
+    resized = tf.image.resize(image, (side, side), "bicubic", antialias=True)
     return tf.ensure_shape(tf.saturate_cast(resized + 0.5, tf.uint8), (side, side, 3))
+
+
+def training_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
+    """Several times as fast as `resize`, for a JPEG: its decoder shrinks it, without aliasing, to
+    under twice the size, from where plain bilinear is good enough."""
+
+    def quick(ratio: int) -> tf.Tensor:
+        image = _decode_jpeg_box(encoded, tf.stack(box), ratio)
+        return tf.cast(tf.image.resize(image, (side, side)), tf.uint8)
+
+    branches = [partial(quick, ratio) for ratio in (1, 2, 4, 8)]
+    branches.append(lambda: resize(decode_box(encoded, box), side))
+    halvings = tf.reduce_sum(
+        tf.cast(tf.minimum(box[2], box[3]) >= [side * 2, side * 4, side * 8, side * 16], tf.int32)
+    )
+    image = tf.switch_case(tf.where(tf.io.is_jpeg(encoded), halvings, 4), branches)
+    return tf.ensure_shape(image, (side, side, 3))
 
 
 def centre_image(
     encoded: tf.Tensor, height: tf.Tensor, width: tf.Tensor, size: int, fraction: float | None
 ) -> tf.Tensor:
     """What evaluation and prediction see of a clean image."""
-    return resize(decode_box(encoded, centre_box(height, width, fraction)), size, "bicubic")
+    return resize(decode_box(encoded, centre_box(height, width, fraction)), size)

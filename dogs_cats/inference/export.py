@@ -80,9 +80,7 @@ def _decode(encoded: tf.Tensor, view: View) -> tf.Tensor:
         image = tf.io.decode_image(encoded, channels=3, expand_animations=False)
         shape = tf.shape(image)
         top, left, height, width = augmentation.centre_box(shape[0], shape[1], view.crop_fraction)
-        return augmentation.resize(
-            image[top : top + height, left : left + width], view.size, "bicubic"
-        )
+        return augmentation.resize(image[top : top + height, left : left + width], view.size)
 
     return tf.cond(tf.io.is_jpeg(encoded), jpeg, other)
 

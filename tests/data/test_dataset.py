@@ -98,6 +98,15 @@ def test_the_centre_crop_matches_pillows():
     assert np.abs(ours.numpy() - wanted).max() <= 1
 
 
+@pytest.mark.parametrize("side", [200, 90, 40, 20, 8])
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_a_training_crop_shows_its_box_at_every_decoder_scale(side, kind):
+    image = picture(0, (401, 303))
+    wanted = np.asarray(image.crop((161, 83, 401, 303)).resize((side, side)), int)
+    ours = augmentation.training_crop(tf.constant(encoded(image, kind)), (83, 161, 220, 240), side)
+    assert np.abs(ours.numpy() - wanted).mean() < 4
+
+
 @pytest.mark.parametrize(("height", "width"), [(300, 400), (1, 1), (2, 900)])
 def test_random_crops_stay_inside_the_image(height, width):
     draws = np.random.default_rng(0).random((60, 4), np.float32)
