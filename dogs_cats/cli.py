@@ -122,12 +122,13 @@ def inspect(
 def evaluate(
     run: Run,
     source: Annotated[str | None, typer.Argument(help="Labelled images or TFRecords.")] = None,
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read SOURCE.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""
     from dogs_cats.inference.trained import load_run
 
-    scores = asdict(load_run(run).evaluate(source))
+    scores = asdict(load_run(run).evaluate(source, overrides or ()))
     _print(json.dumps(scores) if as_json else _score_line(source or "Validation", scores))
 
 

@@ -4,6 +4,7 @@ Call `start` before importing a module that imports TensorFlow.
 """
 
 import ctypes
+import errno
 import logging
 import os
 import platform
@@ -77,7 +78,6 @@ def load_tensorflow() -> Any:
         tf.config.list_physical_devices()
     if not _VERBOSE:
         tf.get_logger().setLevel(logging.ERROR)
-    signals.check()
     return tf
 
 
@@ -100,6 +100,7 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
     """Configure TensorFlow, try a convolution on each device, and join the other hosts."""
     hosts = hosts or Hosts()
     tf = load_tensorflow()
+    signals.check()
     gpus = _chosen_gpus(tf.config.list_physical_devices("GPU"), runtime.num_gpus)
     details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
     kind, count = ("GPU", len(gpus)) if gpus else ("CPU", runtime.cpu_devices)
@@ -197,7 +198,9 @@ def explained(hosts: Hosts, smaller_batch: str) -> Iterator[None]:
     errors = load_tensorflow().errors
     try:
         yield
-    except (errors.ResourceExhaustedError, MemoryError):
+    except (errors.ResourceExhaustedError, MemoryError) as error:
+        if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow has one error for disk and memory
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
         raise UserError(
             f"Out of memory. Saved work is intact: run the same command with {smaller_batch}"
         ) from None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dogs_cats import signals
 from dogs_cats.errors import UserError
 
 _NEW_TOKEN = "Create a token at https://www.kaggle.com/settings"
@@ -15,7 +16,7 @@ _NEW_TOKEN = "Create a token at https://www.kaggle.com/settings"
 @contextlib.contextmanager
 def _client(slug: str) -> Iterator[Any]:
     """The client, signed in, with its failures explained. Its chatter is not our result."""
-    with contextlib.redirect_stdout(io.StringIO()):
+    with signals.interruptible(), contextlib.redirect_stdout(io.StringIO()):
         try:
             import kaggle
 

@@ -50,6 +50,8 @@ def write_results(
     elif submission.wanted(records):
         submission.write(run.submission, records, tested, classifier, config.submission.hard_labels)
         written.append(run.submission)
+    else:
+        terminal.say("The labelled test images repeat their ids, so there is no submission.")
 
     scored, prior = held_out.where(held_out.by_best), np.array(classifier.prior)
     if config.phases[state.best.evaluation.phase].class_weights:

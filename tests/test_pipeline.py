@@ -101,6 +101,19 @@ def test_a_gradient_phase_from_a_random_head_passes_97_percent_on_real_photos(ph
     assert summary(run)["validation"]["accuracy"] > 0.97
 
 
+@pytest.mark.slow
+def test_nine_in_ten_flipped_labels_of_real_photos_are_in_the_top_2_percent(photos, command, run, tmp_path):
+    paths = sorted((photos / "redux" / "train").glob("*.jpg"))
+    flipped = {paths[n].name for n in np.random.default_rng(0).choice(len(paths), len(paths) // 100, False)}
+    table = "".join(f"{path.name},{int(path.name.startswith('dog') != (path.name in flipped))}\n" for path in paths)
+    source = write_tree(tmp_path / "in", {"labels.csv": table})
+    (source / "train").symlink_to(photos / "redux" / "train")
+    command("train", "--config", "kaggle", f"data.source={source}", f"model_dir={run}", "model.name=resnet18")
+    top = {row[0].removeprefix("train/") for row in rows(run / "suspects.csv")[1 : 1 + len(paths) // 50]}
+    print(f"{len(top & flipped)} of {len(flipped)} flipped labels are in the top {len(top)}")
+    assert len(top & flipped) >= 0.9 * len(flipped)
+
+
 def test_a_gradient_phase_goes_on_from_the_solved_head(from_trained, run):
     from_trained(
         "phases.1={train: all, image_size: 32, epochs: 1, learning_rate: 1e-9, freeze_batch_norm: true}"
@@ -144,6 +157,8 @@ def test_a_submission_that_would_not_match_the_sample_is_refused_before_training
     result = train(f"data.source={source}")
     assert result.status == 2 and "1 ids have no test image (3)" in result.err
     assert not run.exists()
+    (source / "sample_submission.csv").unlink()
+    assert train(f"data.source={source}", HEAD).status == 0
 
 
 def test_more_classes_get_a_column_each_and_a_labelled_test_split_is_scored(train, run, tmp_path):

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+import unicodedata
 from collections import defaultdict
 
 from dogs_cats.data import images
@@ -40,11 +41,16 @@ def labels(
     return found
 
 
+def _parts(path: str) -> list[str]:
+    """As Windows, macOS and a typist all would have it."""
+    return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
+
+
 def _index(pictures: list[Member]) -> dict[str, list[str]]:
     """Pictures by every ending of their path, with and without the extension."""
     index = defaultdict(list)
     for member in pictures:
-        parts = member.name.casefold().split("/")
+        parts = _parts(member.name)
         for start in range(len(parts)):
             ending = "/".join(parts[start:])
             for key in {ending, images.SUFFIXES.sub("", ending)}:
@@ -53,7 +59,7 @@ def _index(pictures: list[Member]) -> dict[str, list[str]]:
 
 
 def _matches(cell: str, index: dict[str, list[str]]) -> list[str]:
-    parts = cell.casefold().replace("\\", "/").split("/")
+    parts = _parts(cell)
     endings = ("/".join(parts[start:]) for start in range(len(parts)))
     return next((index[ending] for ending in endings if ending in index), [])
 

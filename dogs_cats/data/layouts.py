@@ -1,6 +1,6 @@
 """From the names of a source's files to each image's split and class."""
 
-import os
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -45,6 +45,9 @@ def list_images(pictures: list[Member], others: list[Member], data: Data) -> Lis
     if "train" not in from_table:
         labels |= _labels_from_paths(by_split["train"]) or _labels_from_wrapper(by_split["train"])
     classes = {labels[name] for name in by_split["train"] if name in labels}
+    if classes and not any(labels.get(name) in classes for name in by_split["test"]):
+        from_table.discard("test")  # such as the zeros and ones of an old submission
+        labels = {name: label for name, label in labels.items() if name not in by_split["test"]}
     for split in {"validation", "test"} - from_table:
         labels |= _held_out_labels(by_split[split], classes, split == "test")
     labels = _renamed(labels, data.classes)
@@ -69,7 +72,8 @@ def _split_of(folder: str) -> str | None:
 
 
 def _shared_depth(folders: list[Parts]) -> int:
-    return len(os.path.commonprefix(folders)) if folders else 0  # noqa: RUF071
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return len(list(shared))
 
 
 def _place(pictures: list[Member], listing: Listing) -> dict[str, tuple[str, str, Parts]]:

@@ -35,9 +35,7 @@ def absolute(source: str) -> str:
     path, slashed = Path(source).expanduser(), Path(source.replace("\\", "/")).expanduser()
     if not path.exists() and slashed.exists():
         path = slashed
-    if path.is_absolute() or path.exists() or not glob.has_magic(source):
-        return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)
-    return str(Path(glob.escape(str(Path.cwd()))) / path)
+    return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)
 
 
 def check(data: Data) -> None:
@@ -104,7 +102,7 @@ def fingerprint(paths: list[Path]) -> str:
     found = [file for path in paths for _, file in archives.walk(path)] + _label_files(paths)
     states = []
     for file in found:
-        if not re.search(r"\.(log|ya?ml|py|ipynb)$|(submission|predictions)\.csv$", file.name):
+        if not re.search(r"\.(log|ya?ml|py|ipynb)$|^(submission|predictions)\.csv$", file.name):
             state = file.stat() if file.exists() else None
             states.append(ascii((str(file), state and (state.st_size, state.st_mtime_ns))))
     return files.cache_key(states)

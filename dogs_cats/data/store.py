@@ -1,5 +1,6 @@
 """Records for a source: found if they are up to date, else converted and published atomically."""
 
+import os
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -128,7 +129,7 @@ def _convert(paths: list[Path], data: Data, purpose: Purpose, folder: Path, key:
 def _check_replaceable(folder: Path, paths: list[Path]) -> None:
     if any(path.resolve().is_relative_to(folder) for path in paths):
         raise UserError(f"{folder} holds the source. Choose another folder for the records.")
-    if folder.is_file() or folder == Path.cwd() or folder.is_mount():
+    if folder.is_file() or folder == Path.cwd() or os.path.ismount(folder):
         raise UserError(f"{folder} cannot be replaced by a folder of records. Name a new folder.")
     manifest = records.read_manifest(folder)
     ours = {".DS_Store"}

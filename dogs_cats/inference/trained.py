@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from dogs_cats import devices, runs, terminal
-from dogs_cats.config import Data, Runtime
+from dogs_cats.config import Runtime
+from dogs_cats.config_file import load_config
 from dogs_cats.data import images as cleaning
 from dogs_cats.data import records, store
 from dogs_cats.data.records import Records
@@ -68,8 +69,11 @@ class TrainedRun:
             rows.append(result[None])
         return np.concatenate(rows)
 
-    def evaluate(self, source: str | Path | None = None) -> Scores:
-        """Score every labelled image of `source`, or else the run's validation images."""
+    def evaluate(self, source: str | Path | None = None, overrides: Iterable[str] = ()) -> Scores:
+        """Score every labelled image of `source`, or else the run's validation images.
+
+        `overrides` say how to read `source`, such as "data.classes=[cat,dog]".
+        """
         if source is None:
             found = own_records(self._folder)
             if not found.splits["validation"]:
@@ -77,11 +81,12 @@ class TrainedRun:
                 return calibration.score(scored.probabilities, scored.labels)
             split, labels = "validation", found.splits["validation"].labels
         else:
-            found = other_records(self._folder, str(source), "evaluate")
+            found = other_records(self._folder, str(source), "evaluate", overrides)
             if unknown := [name for name in found.classes if name not in self.classes]:
                 raise UserError(
                     f"{source} has classes that the run does not: {terminal.some(unknown)}. "
-                    f"Its own are {terminal.some(self.classes, 10)}; rename or remove the others."
+                    f"Its own are {terminal.some(self.classes, 10)}. Rename or remove the others; "
+                    "if they are label numbers, name them with data.classes=[...]."
                 )
             numbers = np.array([self.classes.index(name) for name in found.classes])
             split, labels = "test", numbers[found.splits["test"].labels]
@@ -156,8 +161,13 @@ def own_records(folder: runs.RunFolder) -> Records:
     return found
 
 
-def other_records(folder: runs.RunFolder, source: str, purpose: store.Purpose) -> Records:
+def other_records(
+    folder: runs.RunFolder, source: str, purpose: store.Purpose, overrides: Iterable[str] = ()
+) -> Records:
     """`source`, read with the run's settings for reading, but not those for choosing images."""
-    own = folder.read_config().data
-    kept = {key: getattr(own, key) for key in ("classes", "record_schema", "max_skipped_fraction")}
-    return store.prepare_records(Data(source=source).model_copy(update=kept), purpose=purpose)
+    inherited = {"classes", "max_skipped_fraction"}
+    if not records.read_manifest(Path(source).expanduser()):
+        inherited.add("record_schema")
+    own, given = folder.read_config().data, load_config(None, overrides).data
+    kept = {key: getattr(own, key) for key in inherited - given.model_fields_set}
+    return store.prepare_records(given.model_copy(update=kept | {"source": source}), purpose=purpose)

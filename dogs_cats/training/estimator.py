@@ -122,9 +122,8 @@ class EstimatorEngine(tf.compat.v1.train.SessionRunHook):
         """The step of the Estimator's own checkpoint, if it is all readable."""
         try:
             reader = tf.train.load_checkpoint(str(self._folder))
-            return {n: reader.get_tensor(n) for n in reader.get_variable_to_shape_map()}[
-                "global_step"
-            ]
+            values = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+            return values["global_step"]
         except (ValueError, RuntimeError, tf.errors.OpError):
             return None
 
@@ -134,10 +133,9 @@ class EstimatorEngine(tf.compat.v1.train.SessionRunHook):
         self._folder.mkdir(parents=True, exist_ok=True)
         self._after_step = after_step
         params = self._params | {"position": position, "batch_size": batch_size}
+        estimator = tf.estimator.Estimator(model_fn, config=self._config, params=params)
         try:
-            tf.estimator.Estimator(model_fn, config=self._config, params=params).train(
-                input_fn, [self]
-            )
+            estimator.train(input_fn, hooks=[self])
         except tf.estimator.NanLossDuringTrainingError:
             after_step(float("nan"), 0.0, 0.0)
         finally:

@@ -37,6 +37,7 @@ class GradientPhase:
         self._estimator_folder = job.run.checkpoints / "estimator"
         self._unchecked: list[tuple[int, Any]] = []  # losses that may still be on the device
         self._signal = self._out_of_time = 0
+        self._snapshot_step = self._progress.step
         self._clock = self._saved_at = time.monotonic()
         self._bar = terminal.Bar("Training", self._total, done=self._progress.phase_examples)
         count = job.devices.count
@@ -69,7 +70,8 @@ class GradientPhase:
                         break
                     self._train()
             except Stopped:
-                self._save()
+                if self._snapshot_step == progress.step:  # not so if a hook raised it
+                    self._save()
                 raise
         self._save()
         # After the checkpoint, so that a resumed run is as if this had never been evaluated.
@@ -185,6 +187,7 @@ class GradientPhase:
         if not all(np.isfinite(a).all() for a in (*model.weights.values(), *optimizer.values())):
             raise self._diverged(self._progress.step, "the weights are")
         self._job.state.model, self._job.state.optimizer = model, optimizer
+        self._snapshot_step = self._progress.step
 
     def _save(self) -> None:
         self._job.save()

@@ -167,6 +167,12 @@ def test_junk_and_our_own_output_are_neither_classes_nor_damage(tmp_path):
     assert records.manifest["skipped"] == []
 
 
+def test_an_old_hard_label_submission_does_not_label_the_test_images(tmp_path):
+    table = "id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(1, 13))
+    records = convert(write_tree(tmp_path, FILES | {"first try.csv": table}))
+    assert (records.classes, labels_of(records, "test")) == (("cat", "dog"), dict.fromkeys(TEST))
+
+
 def test_odd_extensions_links_and_loops_are_read_once_each(tmp_path):
     files = {"a/1.JPG": jpeg(1), "a/2.jpeg": jpeg(2), "a/bare": jpeg(3), "b/1.JPG": jpeg(4)}
     source = write_tree(tmp_path / "source", files)
