@@ -50,7 +50,7 @@ def forward(name: str, source: str) -> float:
     from dogs_cats.models.network import Network
 
     tf, size = devices.load_tensorflow(), Extractor(on).batch_size(params["phase"].views[0])
-    network = Network(params["model"])
+    network = Network(params["model"], tiled=on.tiled)
     network.assign(params["model"].weights)
     images = tf.constant(np.random.default_rng(0).integers(0, 256, (size, 224, 224, 3), np.uint8))
     features = tf.function(lambda: network(images).features)

@@ -122,7 +122,9 @@ def inspect(
 def evaluate(
     run: Run,
     source: Annotated[str | None, typer.Argument(help="Labelled images or TFRecords.")] = None,
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read SOURCE.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read SOURCE.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""

@@ -41,6 +41,11 @@ class Devices:
         return "GPU" in self.names[0]
 
     @property
+    def tiled(self) -> bool:
+        """Whether to use Winograd's convolutions. cuDNN and XLA choose for themselves."""
+        return not (self.on_gpu or self.xla) and self.precision == "float32"
+
+    @property
     def count(self) -> int:
         """Over all hosts."""
         return len(self.names) * self.hosts.count

@@ -29,7 +29,7 @@ def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
     records = prepare_records(config.data)
     model, _ = initial_model(config.model, records.classes, config.seed)
     on = devices.start(config.runtime)
-    return engine_params(config, phase, records, model, on) | {"xla": False}
+    return engine_params(config, phase, records, model, on) | {"xla": False, "tiled": False}
 
 
 def input_fn(

@@ -14,7 +14,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 PLAIN_LINE_EVERY_SECONDS = 15
 
-_console = Console(stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_console = Console(
+    stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True
+)
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 

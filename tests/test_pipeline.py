@@ -102,14 +102,31 @@ def test_a_gradient_phase_from_a_random_head_passes_97_percent_on_real_photos(ph
 
 
 @pytest.mark.slow
-def test_nine_in_ten_flipped_labels_of_real_photos_are_in_the_top_2_percent(photos, command, run, tmp_path):
+def test_nine_in_ten_flipped_labels_of_real_photos_are_in_the_top_2_percent(
+    photos, command, run, tmp_path
+):
     paths = sorted((photos / "redux" / "train").glob("*.jpg"))
-    flipped = {paths[n].name for n in np.random.default_rng(0).choice(len(paths), len(paths) // 100, False)}
-    table = "".join(f"{path.name},{int(path.name.startswith('dog') != (path.name in flipped))}\n" for path in paths)
+    flipped = {
+        paths[n].name for n in np.random.default_rng(0).choice(len(paths), len(paths) // 100, False)
+    }
+    table = "".join(
+        f"{path.name},{int(path.name.startswith('dog') != (path.name in flipped))}\n"
+        for path in paths
+    )
     source = write_tree(tmp_path / "in", {"labels.csv": table})
     (source / "train").symlink_to(photos / "redux" / "train")
-    command("train", "--config", "kaggle", f"data.source={source}", f"model_dir={run}", "model.name=resnet18")
-    top = {row[0].removeprefix("train/") for row in rows(run / "suspects.csv")[1 : 1 + len(paths) // 50]}
+    command(
+        "train",
+        "--config",
+        "kaggle",
+        f"data.source={source}",
+        f"model_dir={run}",
+        "model.name=resnet18",
+    )
+    top = {
+        row[0].removeprefix("train/")
+        for row in rows(run / "suspects.csv")[1 : 1 + len(paths) // 50]
+    }
     print(f"{len(top & flipped)} of {len(flipped)} flipped labels are in the top {len(top)}")
     assert len(top & flipped) >= 0.9 * len(flipped)
 

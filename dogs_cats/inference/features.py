@@ -86,7 +86,9 @@ class Extractor:
         if self._model is None or self._network.is_stale:
             self._model = None
             with strategy.scope():
-                network = self._network = Network(model, precision=self.devices.precision)
+                network = self._network = Network(
+                    model, precision=self.devices.precision, tiled=self.devices.tiled
+                )
 
             @tf.function(jit_compile=self.devices.xla, autograph=False)
             def on_device(images: tf.Tensor, flip: bool) -> tf.Tensor:

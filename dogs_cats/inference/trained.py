@@ -170,4 +170,6 @@ def other_records(
         inherited.add("record_schema")
     own, given = folder.read_config().data, load_config(None, overrides).data
     kept = {key: getattr(own, key) for key in inherited - given.model_fields_set}
-    return store.prepare_records(given.model_copy(update=kept | {"source": source}), purpose=purpose)
+    return store.prepare_records(
+        given.model_copy(update=kept | {"source": source}), purpose=purpose
+    )

@@ -1,9 +1,11 @@
 """A `Model` as Keras layers, with BatchNorm folded into its convolution wherever it is frozen.
 
-With `moving` statistics it runs on any Keras back end, so TensorFlow's layers are imported late.
+With `moving` statistics and no tiling it runs on any Keras back end, so TensorFlow's layers are imported late.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import keras
@@ -15,6 +17,7 @@ from dogs_cats.models.model import NORM_PARTS, Arrays, Model
 
 _PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _PIXEL_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
+_TILED_CHANNELS = 128  # with fewer, Winograd's transforms cost what its products save
 Norm = Literal["batch", "moving", "folded"]
 
 
@@ -32,7 +35,8 @@ class Network:
 
     `train` is a phase's setting; with `head`, the whole backbone is frozen. Stages that
     train normalise by the `batch`, by the `moving` statistics, or by those `folded` into each
-    kernel at every step, which is faster. A call changes no variable.
+    kernel at every step, which is faster. `tiled` allows Winograd's convolutions, for float32
+    on a CPU. A call changes no variable.
     """
 
     def __init__(
@@ -41,8 +45,9 @@ class Network:
         train: str = "head",
         norm: Norm = "moving",
         precision: str = "float32",
+        tiled: bool = False,
     ) -> None:
-        kit = _KerasKit(train, norm, precision)
+        kit = _KerasKit(train, norm, precision, tiled)
         images = keras.Input((None, None, 3), dtype="uint8")
         scale, offset = 1 / _PIXEL_DEVIATION, -_PIXEL_MEAN / _PIXEL_DEVIATION
         x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
@@ -57,7 +62,7 @@ class Network:
             images, [feature_map, features, head(x), *kit.statistics.values()]
         )
         self._statistic_names = list(kit.statistics)
-        self._folded = kit.folded
+        self._folded, self._transforms = kit.folded, kit.transforms
         self._bases = type(self.keras_model).__mro__
         head_variables = {"fc.weight": _plain(head.kernel), "fc.bias": _plain(head.bias)}
         self.variables = kit.variables | head_variables
@@ -84,7 +89,11 @@ class Network:
             folded[f"{conv}.weight"] = weights[f"{conv}.weight"] * scale[:, None, None, None]
             folded[f"{conv}.bias"] = beta - mean * scale
         merged = weights | folded
-        return {name: keras_layout(merged[name]) for name in self.variables}
+        values = {name: keras_layout(merged[name]) for name in self.variables if name in merged}
+        return values | {
+            f"{conv}.transformed": transform(values[f"{conv}.weight"])
+            for conv, transform in self._transforms.items()
+        }
 
     def assign(self, weights: Arrays) -> None:
         for name, value in self.values(weights).items():
@@ -106,17 +115,19 @@ def _plain(variable: Any) -> Any:
 
 
 class _KerasKit:
-    def __init__(self, train: str, norm: Norm, precision: str) -> None:
+    def __init__(self, train: str, norm: Norm, precision: str, tiled: bool) -> None:
         order = ("stem", *STAGES, "head")
         self._training_stages = order[0 if train == "all" else order.index(train) :]
         self._norm = norm
         self._precision = precision
+        self._tiled = tiled
         self._dtype = "float32" if precision == "float32" else f"mixed_{precision}"
         self.stage = "stem"
         self.variables: dict[str, Any] = {}
         self.trainable: list[str] = []
         self.statistics: dict[str, Any] = {}
         self.folded: dict[str, str] = {}
+        self.transforms: dict[str, Callable[[np.ndarray], Any]] = {}
 
     @property
     def _trains(self) -> bool:
@@ -127,17 +138,23 @@ class _KerasKit:
         if stride > 1 and size > 1:  # "same" would pad one side more than the other
             x = layers.ZeroPadding2D(size // 2, dtype=self._dtype)(x)
         padding = "same" if stride == 1 else "valid"
+        tiled = self._tiled and (size, stride) == (3, 1) and x.shape[-1] >= _TILED_CHANNELS
         kind = layers.Conv2D
         if self._trains and self._norm != "moving":
-            from dogs_cats.models.training_layers import Conv, FoldedConv
+            from dogs_cats.models.fast_layers import Conv, FoldedConv
 
-            kind = Conv
+            kind = partial(Conv, tiled=tiled)
             if norm and self._norm == "folded":
-                both = FoldedConv(width, size, stride, padding, self._precision, name)
+                both = FoldedConv(width, size, stride, padding, self._precision, name, tiled)
                 x = both(x)
                 self._add_kernel(name, both)
                 self._add_norm(norm, both)
                 return x
+        elif tiled and not self._trains:
+            from dogs_cats.models.fast_layers import FrozenTiledConv
+
+            kind = FrozenTiledConv
+            self.transforms[name] = FrozenTiledConv.transform
         layer = kind(
             width,
             size,
@@ -150,6 +167,8 @@ class _KerasKit:
         )
         x = layer(x)
         self._add_kernel(name, layer)
+        if name in self.transforms:
+            self.variables[f"{name}.transformed"] = _plain(layer.transformed)
         if norm and fold:
             self.variables[f"{name}.bias"] = _plain(layer.bias)
             self.folded[name] = norm
@@ -159,7 +178,7 @@ class _KerasKit:
     def norm(self, x: Any, name: str) -> Any:
         options = {"epsilon": BATCH_NORM_EPSILON, "name": name, "dtype": self._dtype}
         if self._trains and self._norm == "batch":
-            from dogs_cats.models.training_layers import FusedBatchNorm
+            from dogs_cats.models.fast_layers import FusedBatchNorm
 
             layer = FusedBatchNorm(**options)
             x, mean, variance = layer(x)

@@ -41,6 +41,8 @@ def engine_params(
         "class_weights": records.balanced_weights() if phase.class_weights else None,
         "precision": on.precision,
         "xla": on.xla,
+        # An Estimator would write the transformed kernels into every checkpoint.
+        "tiled": on.tiled and config.engine == "native",
     }
 
 

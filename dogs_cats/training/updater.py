@@ -26,8 +26,8 @@ Tensors = dict[str, tf.Tensor]
 class Updater:
     """Owns the network and the optimiser's variables.
 
-    `params` holds `model`, `phase`, `records`, `precision`, `xla` and `class_weights`. Build it
-    under the strategy, fill `variables` from `values`, and call `step` on each replica.
+    `params` holds `model`, `phase`, `records`, `precision`, `xla`, `tiled` and `class_weights`.
+    Build it under the strategy, fill `variables` from `values`, and call `step` on each replica.
     """
 
     def __init__(self, params: Mapping[str, Any]) -> None:
@@ -41,6 +41,7 @@ class Updater:
             phase.train,
             "folded" if phase.freeze_batch_norm else "batch",
             params["precision"],
+            params["tiled"],
         )
         self._network, self._params = network, {**params, "network": network}
         self._changing = network.trainable | network.moving_statistics

@@ -4,7 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import HEAD, cartoon, encoded, python, rows, summary, write_tfrecord, write_tree, zipped
+from helpers import (
+    HEAD,
+    cartoon,
+    encoded,
+    python,
+    rows,
+    summary,
+    write_tfrecord,
+    write_tree,
+    zipped,
+)
 from PIL import Image
 
 from dogs_cats import UserError, load_run
@@ -122,7 +132,9 @@ def test_evaluate_matches_classes_by_name(model, tmp_path):
         model.evaluate(write_tree(tmp_path, {"fox/1.jpg": encoded(pictures[0])}))
 
 
-def test_evaluate_scores_records_that_name_no_classes_once_told_their_order(trained, command, tmp_path):
+def test_evaluate_scores_records_that_name_no_classes_once_told_their_order(
+    trained, command, tmp_path
+):
     examples = ({"image": encoded(cartoon(n % 2, n)), "label": 1 - n % 2} for n in range(10))
     path = write_tfrecord(tmp_path / "a.tfrec", examples)
     assert "data.classes" in command("evaluate", trained, path).err

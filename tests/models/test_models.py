@@ -61,6 +61,23 @@ def test_logits_match_timms(name, train, norm):
     np.testing.assert_allclose(network(image[None]).logits[0], REFERENCE["logits"][name], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("train", "norm"), [("head", "moving"), ("stage3", "folded"), ("stage3", "batch")]
+)
+def test_a_tiled_network_gives_the_direct_ones_features(train, norm):
+    model = Model("resnet18", initial_weights(weight_shapes("resnet18", 2), 0))
+    images = tf.constant(np.random.default_rng(0).integers(0, 256, (8, 112, 112, 3), np.uint8))
+    features, products = [], []
+    for tiled in (False, True):
+        network = Network(model, train, norm, tiled=tiled)
+        network.assign({name: w + 0.5 * (w.ndim == 1) for name, w in model.weights.items()})
+        traced = tf.function(lambda n=network: n(images).features).get_concrete_function()
+        features.append(traced().numpy())
+        products.append(sum("BatchMatMul" in op.type for op in traced.graph.get_operations()))
+    assert products == [0, 30]  # five for each of the six in stages 2 and 3; stage 4 is too small
+    np.testing.assert_allclose(*features, atol=1e-4 * features[0].max())
+
+
 def test_model_fn_gives_the_smoothed_weighted_loss_with_l2_on_kernels_alone():
     weights = initial_weights(weight_shapes("cifar_resnet8", 3), 0)
     weights["fc.bias"] += [1, 0, -1]

@@ -1,14 +1,19 @@
-"""Faster forms of convolution and BatchNorm for stages that train, on TensorFlow alone."""
+"""Faster forms of convolution and BatchNorm on TensorFlow alone."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from dogs_cats.models import winograd
 from dogs_cats.models.architectures import BATCH_NORM_EPSILON
 
 
-def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -> tf.Tensor:
+def _convolve(
+    inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str, tiled: bool
+) -> tf.Tensor:
+    if tiled and winograd.pays(inputs.shape):
+        return winograd.convolve(inputs, winograd.transform_kernel(kernel))
     size, side = kernel.shape[0], inputs.shape[1]
     if padding == "same" and side is not None and side < size:
         # On a map smaller than the kernel, oneDNN's gradient is 100 times slower than on it padded.
@@ -18,8 +23,36 @@ def _convolve(inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str) -
 
 
 class Conv(keras.layers.Conv2D):
+    """For a kernel that trains. If `tiled`, it uses Winograd's method where that pays."""
+
+    def __init__(self, *arguments: Any, tiled: bool, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._tiled = tiled
+
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return _convolve(inputs, tf.convert_to_tensor(kernel), self.strides[0], self.padding)
+        kernel = tf.convert_to_tensor(kernel)
+        return _convolve(inputs, kernel, self.strides[0], self.padding, self._tiled)
+
+
+class FrozenTiledConv(keras.layers.Conv2D):
+    """It keeps its kernel transformed for Winograd's method too, to save doing that at each call."""
+
+    def build(self, shape: Any) -> None:
+        super().build(shape)
+        self.transformed = self.add_weight(
+            name="transformed",
+            shape=(winograd.POINTS, shape[-1], self.filters),
+            initializer="zeros",
+        )
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if winograd.pays(inputs.shape):
+            return winograd.convolve(inputs, tf.convert_to_tensor(self.transformed))
+        return super().convolution_op(inputs, kernel)
+
+    @staticmethod
+    def transform(kernel: Any) -> Any:
+        return winograd.transform_kernel(tf.convert_to_tensor(kernel))
 
 
 class FusedBatchNorm(keras.layers.BatchNormalization):
@@ -41,11 +74,18 @@ class FoldedConv(keras.layers.Layer):
     """A convolution and a BatchNorm with fixed statistics, which scales the kernel, not the output."""
 
     def __init__(
-        self, width: int, size: int, stride: int, padding: str, precision: str, name: str
+        self,
+        width: int,
+        size: int,
+        stride: int,
+        padding: str,
+        precision: str,
+        name: str,
+        tiled: bool,
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
         self._width, self._size, self._stride = width, size, stride
-        self._padding, self._precision = padding, precision
+        self._padding, self._precision, self._tiled = padding, precision, tiled
 
     def build(self, shape: Any) -> None:
         kernel_shape = (self._size, self._size, shape[-1], self._width)
@@ -59,7 +99,8 @@ class FoldedConv(keras.layers.Layer):
         scale = self.gamma * tf.math.rsqrt(self.moving_variance + BATCH_NORM_EPSILON)
         folded = (inputs, self.kernel * scale, self.beta - self.moving_mean * scale)
         inputs, kernel, bias = (tf.cast(tensor, self._precision) for tensor in folded)
-        return tf.nn.bias_add(_convolve(inputs, kernel, self._stride, self._padding), bias)
+        convolved = _convolve(inputs, kernel, self._stride, self._padding, self._tiled)
+        return tf.nn.bias_add(convolved, bias)
 
     def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
         return shape[0], None, None, self._width
