@@ -20,6 +20,8 @@ _SCALARS: list[tuple[str, Any]] = [
     (r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,3})?", float),
 ]
 _QUOTED_WINDOWS_PATH = re.compile(r'"((?:[A-Za-z]:|\.{1,2}|~)\\(?!\\)[^"\'\n]*)"')
+# Indentation, and the gap after a colon or dash: text copied from a web page has no-break spaces.
+_LAYOUT_SPACE = re.compile(r"(?:^|(?<=[-:,]))[ \xa0]+", re.MULTILINE)
 
 
 def scalar(text: str) -> Any:
@@ -45,6 +47,7 @@ def read(path: Path) -> tuple[Any, dict[KeyPath, int]]:
 def parse(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
     """As `read`, for text that messages call `origin`."""
     text = _QUOTED_WINDOWS_PATH.sub(lambda match: f"'{match[1]}'", text)
+    text = _LAYOUT_SPACE.sub(lambda match: " " * len(match[0]), text)
     reader = _Reader(origin)
     try:
         root = yaml.compose(text, yaml.BaseLoader)

@@ -58,8 +58,9 @@ def test_a_path_in_an_override_stays_text(path):
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(" ", "\xa0").encode(),
     ],
-    ids=["bom", "crlf", "utf-16"],
+    ids=["bom", "crlf", "utf-16", "no-break spaces"],
 )
 def test_windows_files_and_paths_are_read(save, load):
     text = 'model_dir: "C:\\temp\\new"\ndata:\n  source: D:\\猫\nphases:\n- {train: all, learning_rate: 1e-3}\n'

@@ -30,9 +30,9 @@ def random_box(height: tf.Tensor, width: tf.Tensor, min_area: float, draws: tf.T
 
 def _decode_jpeg_box(encoded: tf.Tensor, box: tf.Tensor, ratio: int = 1) -> tf.Tensor:
     """Decodes only what is inside the box, at 1/`ratio` of its size."""
-    return tf.io.decode_and_crop_jpeg(
-        encoded, box // ratio, 3, ratio, dct_method="INTEGER_ACCURATE"
-    )
+    start, end = ((edge + ratio // 2) // ratio for edge in (box[:2], box[:2] + box[2:]))
+    window = tf.concat([start, end - start], 0)
+    return tf.io.decode_and_crop_jpeg(encoded, window, 3, ratio, dct_method="INTEGER_ACCURATE")
 
 
 def decode_box(encoded: tf.Tensor, box: Box) -> tf.Tensor:
@@ -59,8 +59,10 @@ def training_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
         image = _decode_jpeg_box(encoded, tf.stack(box), ratio)
         return tf.cast(tf.image.resize(image, (side, side)), tf.uint8)
 
-    branches = [partial(quick, ratio) for ratio in (1, 2, 4, 8)]
-    branches.append(lambda: resize(decode_box(encoded, box), side))
+    branches = [
+        *(partial(quick, ratio) for ratio in (1, 2, 4, 8)),
+        lambda: resize(decode_box(encoded, box), side),
+    ]
     halvings = tf.reduce_sum(
         tf.cast(tf.minimum(box[2], box[3]) >= [side * 2, side * 4, side * 8, side * 16], tf.int32)
     )

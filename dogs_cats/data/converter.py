@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -56,7 +58,7 @@ def write_records(
         ).tolist()
         notes += _hold_out(labelled, groups, data)
         copies, copy_notes = _copies(labelled, groups)
-        notes += copy_notes + _class_notes(listing.items, cleaned)
+        notes += copy_notes + _class_notes(listing.items, cleaned) + _spelling_notes(classes)
     return {
         "classes": classes,
         "classes_named": listing.classes_named,
@@ -199,6 +201,18 @@ def _class_notes(items: list[Item], cleaned: list[_Cleaned]) -> list[str]:
         else f"The class {label} has no readable training images, so it will never be predicted."
         for label in labels
         if counts[label] < 5
+    ]
+
+
+def _spelling_notes(classes: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in classes:
+        plain = unicodedata.normalize("NFKC", name).casefold()
+        spellings[re.sub(r"(?<=\w)[\s_.\x00-]+", "", plain)].append(name)
+    return [
+        f"{terminal.some(map(repr, names))} are separate classes. If they are one, spell it one way."
+        for names in spellings.values()
+        if len(names) > 1
     ]
 
 
