@@ -22,6 +22,17 @@ def _convolve(
     return tf.nn.conv2d(inputs, kernel, stride, padding.upper())
 
 
+@tf.custom_gradient
+def _add_bias(inputs: tf.Tensor, bias: tf.Tensor) -> Any:
+    """oneDNN would merge `bias_add`'s own gradient with the kernel's, into a far slower operation."""
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        rows = tf.reshape(upstream, (-1, bias.shape[0]))
+        return upstream, tf.matmul(tf.ones((1, tf.shape(rows)[0])), rows)[0]  # a sum, but faster
+
+    return tf.nn.bias_add(inputs, bias), gradients
+
+
 class Conv(keras.layers.Conv2D):
     """For a kernel that trains. If `tiled`, it uses Winograd's method where that pays."""
 
@@ -100,7 +111,7 @@ class FoldedConv(keras.layers.Layer):
         folded = (inputs, self.kernel * scale, self.beta - self.moving_mean * scale)
         inputs, kernel, bias = (tf.cast(tensor, self._precision) for tensor in folded)
         convolved = _convolve(inputs, kernel, self._stride, self._padding, self._tiled)
-        return tf.nn.bias_add(convolved, bias)
+        return (_add_bias if self._precision == "float32" else tf.nn.bias_add)(convolved, bias)
 
     def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
         return shape[0], None, None, self._width

@@ -67,6 +67,8 @@ def learning_curves(lines: Sequence[dict[str, Any]], trains: Sequence[str]) -> l
     loss.minorticks_off()
     loss.legend(frameon=False)
     accuracy.plot(at, [100 * e["validation"]["accuracy"] for e in evaluations], "o-", color=_ORANGE)
+    low, high = accuracy.get_ylim()
+    accuracy.set_ylim(top=min(high, 100 + (100 - low) / 20))
     ends = {line["phase"]: line["step"] for line in lines}
     starts: dict[int, list[str]] = {}
     for phase in sorted(ends):
