@@ -7,10 +7,13 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from benchmarks.timing import ANSWER, STEP_BATCH_SIZE, WARM_UP_CALLS
 
 ROOT = Path(__file__).resolve().parents[1]
 TUNED = {
@@ -70,11 +73,42 @@ def run(python: str, module: str, *arguments: object, **variables: str) -> Finis
         )
 
 
+@contextmanager
+def stepper(
+    python: str, module: str, *arguments: str, **variables: str
+) -> Iterator[Callable[[], Figures]]:
+    """A process that stays up and takes one training step when asked.
+
+    A shared machine's speed drifts within seconds, so contestants must alternate that often.
+    """
+    command, pipe = [python, "-m", module, *arguments], subprocess.PIPE
+    environment = os.environ | variables
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            command, cwd=ROOT, env=environment, stdin=pipe, stdout=pipe, stderr=errors, text=True
+        ) as process,
+    ):
+
+        def step() -> Figures:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            for line in process.stdout:
+                if line.startswith(ANSWER):
+                    return {"rate": STEP_BATCH_SIZE / float(line.removeprefix(ANSWER))}
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+
+        for _ in range(WARM_UP_CALLS):
+            step()
+        yield step
+
+
 def contest(
     title: str, repeats: int, contestants: dict[str, Callable[[], Figures]]
 ) -> dict[str, Figures]:
     """Takes turns, so that a slow spell of the machine falls on all. Returns the medians."""
-    print(f"\n{title} ({repeats} runs: median, and range)", flush=True)
+    print(f"\n{title} (median and range of {repeats})", flush=True)
     seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for repeat in range(1, repeats + 1):
         for name, measure in contestants.items():

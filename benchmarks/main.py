@@ -3,6 +3,7 @@
 import argparse
 import csv
 import importlib.metadata
+import itertools
 import math
 import os
 import platform
@@ -10,13 +11,15 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run
+from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
 from dogs_cats.parallel import core_count
 
 GFLOP_PER_IMAGE = {"resnet18": 3.63, "resnet50": 8.18}  # at 224 px; a multiply-add is two
 GPU_IMAGES_PER_SECOND = 2800
+_STEPS_A_REPEAT = 7
 _TORCH, _TENSORFLOW = "benchmarks.peers_torch", "benchmarks.peers_tensorflow"
 
 
@@ -86,21 +89,23 @@ def whole(photos: Path, name: str, repeats: int) -> None:
 
 
 def step(photos: Path, name: str, repeats: int) -> None:
-    source, recipe = photos / "redux", "ours, in the fine-tuning recipe"
-    peers = {"timm": _rate(python_of("peers"), _TORCH, "step", name)}
-    if name == "resnet50":
-        peers["tf-models-official"] = _rate(python_of("official"), _TENSORFLOW, "official_step")
-        peers["Keras under tf.estimator"] = _rate(
-            python_of("estimator"), _TENSORFLOW, "estimator_step"
-        )
-    ours = {
-        "ours": _ours("step", name, source, "false"),
-        recipe: _ours("step", name, source, "true"),
+    own = (sys.executable, "benchmarks.ours", "step", name, str(photos / "redux"))
+    ours = {"ours": (*own, "false"), "ours, in the fine-tuning recipe": (*own, "true")}
+    peers: dict[str, tuple[str, ...]] = {
+        f"timm, {layout}": (python_of("peers"), _TORCH, "step", name, layout)
+        for layout in ("channels_last", "contiguous_format")
     }
-    found = contest(f"Training step, {name}, images/s", repeats, ours | peers)
-    for other in peers:
-        ratio(f"times as fast as {other}", found["ours"]["rate"] / found[other]["rate"])
-    ratio("in the recipe, times as fast as timm", found[recipe]["rate"] / found["timm"]["rate"])
+    if name == "resnet50":
+        peers["tf-models-official"] = (python_of("official"), _TENSORFLOW, "official_step")
+        peers["Keras under tf.estimator"] = (python_of("estimator"), _TENSORFLOW, "estimator_step")
+    with ExitStack() as stack:
+        contestants = {
+            who: stack.enter_context(stepper(*command, **(TUNED if who in peers else {})))
+            for who, command in (ours | peers).items()
+        }
+        found = contest(f"Training step, {name}, images/s", repeats * _STEPS_A_REPEAT, contestants)
+    for one, other in itertools.product(ours, peers):
+        ratio(f"{one} over {other}", found[one]["rate"] / found[other]["rate"])
 
 
 def forward(photos: Path, name: str, repeats: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named
+from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named, step_on_request
 from dogs_cats import devices, load_config
 from dogs_cats.data.store import prepare_records
 from dogs_cats.models.pretrained import initial_model
@@ -22,7 +22,7 @@ def _params(name: str, source: str, *overrides: str) -> tuple[dict[str, Any], de
     return engine_params(config, 1, records, model, on), on
 
 
-def step(name: str, source: str, frozen_statistics: str) -> float:
+def step(name: str, source: str, frozen_statistics: str) -> None:
     settings = (
         f"phases.1.freeze_batch_norm={frozen_statistics}",
         f"phases.1.batch_size={STEP_BATCH_SIZE}",
@@ -32,7 +32,7 @@ def step(name: str, source: str, frozen_statistics: str) -> float:
     from dogs_cats.training.native import NativeEngine
 
     engine, batch = NativeEngine(params, {}, on), next(iter(input_fn("train", params)))
-    return images_per_second(lambda: float(engine.step(*batch)[0]), STEP_BATCH_SIZE)
+    step_on_request(lambda: float(engine.step(*batch)[0]))
 
 
 def input_only(source: str) -> float:

@@ -1,6 +1,7 @@
 """What people write with TensorFlow and Keras alone."""
 
 import io
+import sys
 import tempfile
 import time
 import zipfile
@@ -8,14 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named
+from benchmarks.timing import STEP_BATCH_SIZE, answer, images_per_second, run_named, step_on_request
 
 
 def _batch() -> tuple[tf.Tensor, tf.Tensor]:
     return tf.random.normal((STEP_BATCH_SIZE, 224, 224, 3)), tf.range(STEP_BATCH_SIZE) % 2
 
 
-def official_step() -> float:
+def official_step() -> None:
     """tf-models-official's ResNet-50."""
     import tf_keras
     from official.vision.modeling import backbones, classification_model
@@ -31,12 +32,11 @@ def official_step() -> float:
         optimizer.minimize(loss, model.trainable_variables, tape=tape)
         return loss
 
-    return images_per_second(lambda: float(one()), STEP_BATCH_SIZE)
+    step_on_request(lambda: float(one()))
 
 
-def estimator_step() -> float:
+def estimator_step() -> None:
     """Keras's ResNet50 (v1, which has 6% less arithmetic than v1.5) under tf.estimator."""
-    times = []
 
     def model_fn(features: Any, labels: Any, mode: str) -> Any:
         model = tf.keras.applications.ResNet50(weights=None, classes=2, classifier_activation=None)
@@ -50,15 +50,19 @@ def estimator_step() -> float:
         return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
 
     class Clock(tf.compat.v1.train.SessionRunHook):
+        def before_run(self, context: Any) -> None:
+            if not sys.stdin.readline():
+                sys.exit()
+            self.started = time.perf_counter()
+
         def after_run(self, context: Any, values: Any) -> None:
-            times.append(time.perf_counter())
+            answer(time.perf_counter() - self.started)
 
     with tempfile.TemporaryDirectory() as folder:
         config = tf.estimator.RunConfig(folder, save_checkpoints_secs=None, save_summary_steps=None)
         tf.estimator.Estimator(model_fn, config=config).train(
-            lambda: tf.data.Dataset.from_tensors(_batch()).repeat(4), [Clock()]
+            lambda: tf.data.Dataset.from_tensors(_batch()).repeat(), [Clock()]
         )
-    return STEP_BATCH_SIZE * 2 / (times[-1] - times[-3])
 
 
 def input_only(folder: str) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import timm
 import torch
 
-from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named
+from benchmarks.timing import STEP_BATCH_SIZE, run_named, step_on_request
 
 
 def _photos(folder: str) -> tuple[list[Path], list[Path]]:
@@ -67,25 +67,20 @@ def frozen_features(name: str, folder: str, out: str) -> None:
     _write(out, tests, head.predict_proba(features(tests))[:, 1].clip(0.001, 0.999))
 
 
-def step(name: str) -> float:
-    """In the faster of the two memory layouts."""
+def step(name: str, layout_name: str) -> None:
+    layout = getattr(torch, layout_name)
+    model = timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=2)
+    model = model.to(memory_format=layout)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    images = torch.randn(STEP_BATCH_SIZE, 3, 224, 224).contiguous(memory_format=layout)
+    labels = torch.arange(STEP_BATCH_SIZE) % 2
 
-    def rate(layout: Any) -> float:
-        model = timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=2).to(
-            memory_format=layout
-        )
-        optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-        images = torch.randn(STEP_BATCH_SIZE, 3, 224, 224).contiguous(memory_format=layout)
-        labels = torch.arange(STEP_BATCH_SIZE) % 2
+    def one() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
 
-        def one() -> None:
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), labels).backward()
-            optimizer.step()
-
-        return images_per_second(one, STEP_BATCH_SIZE)
-
-    return max(rate(torch.channels_last), rate(torch.contiguous_format))
+    step_on_request(one)
 
 
 run_named(globals())

@@ -6,18 +6,31 @@ from collections.abc import Callable
 from typing import Any
 
 STEP_BATCH_SIZE = 16
-_WARM_UP_CALLS = 2
+ANSWER = "seconds: "
+WARM_UP_CALLS = 2
 
 
 def images_per_second(step: Callable[[], object], images: int, seconds: float = 8) -> float:
     """Calls `step`, which handles that many `images`, for at least `seconds` after warming up."""
-    for _ in range(_WARM_UP_CALLS):
+    for _ in range(WARM_UP_CALLS):
         step()
     calls, started = 0, time.perf_counter()
     while calls < 2 or time.perf_counter() - started < seconds:
         step()
         calls += 1
     return calls * images / (time.perf_counter() - started)
+
+
+def step_on_request(step: Callable[[], object]) -> None:
+    """Calls `step` for each line of standard input, and answers with its seconds."""
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        step()
+        answer(time.perf_counter() - started)
+
+
+def answer(seconds: float) -> None:
+    print(f"\n{ANSWER}{seconds}", flush=True)
 
 
 def run_named(functions: dict[str, Any]) -> None:

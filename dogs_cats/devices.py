@@ -160,7 +160,7 @@ def _chosen_gpus(visible: list[Any], wanted: int | None) -> list[Any]:
 
 def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
     """False if TensorFlow is already running, after which its settings are fixed."""
-    # One operation at a time is faster on a CPU, and adds gradients up in one fixed order.
+    # One operation at a time adds gradients up in one fixed order, which exact resume needs.
     lone_cpu = alone and not gpus and runtime.cpu_devices == 1
     with suppress(RuntimeError):
         tf.config.set_visible_devices(gpus, "GPU")

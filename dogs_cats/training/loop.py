@@ -57,7 +57,9 @@ def run_phases(
         while progress.phase < len(config.phases):
             phase = job.phase
             place = f"Phase {progress.phase + 1} of {len(config.phases)}"
-            terminal.say(f"{place}: train {phase.train}, at {phase.image_size} px", "bold")
+            seen = [view.size for view in phase.views] if phase.train == "head" else []
+            sizes = " and ".join(map(str, dict.fromkeys(seen or [phase.image_size])))
+            terminal.say(f"{place}: train {phase.train}, at {sizes} px", "bold")
             if phase.train == "head":
                 head_phase.run(job)
             elif not GradientPhase(job).run():
