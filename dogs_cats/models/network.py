@@ -70,7 +70,13 @@ class Network:
         self.moving_statistics = {name: self.variables[name] for name in kit.statistics}
 
     def __call__(self, images: Any) -> Outputs:
-        feature_map, features, logits, *statistics = self.keras_model(images, training=False)
+        # A batch of one goes twice. Since TensorFlow 2.16 it gets a kernel layout for which oneDNN,
+        # on a CPU without AVX-512, has only a convolution that is hundreds of times slower.
+        lone = images.shape[0] == 1
+        batch = layers.concatenate([images, images], axis=0, dtype="uint8") if lone else images
+        feature_map, features, logits, *statistics = self.keras_model(batch, training=False)
+        if lone:
+            feature_map, features, logits = feature_map[:1], features[:1], logits[:1]
         return Outputs(
             feature_map, features, logits, dict(zip(self._statistic_names, statistics, strict=True))
         )

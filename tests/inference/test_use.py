@@ -1,5 +1,7 @@
 import io
 import json
+import platform
+import re
 import shutil
 
 import numpy as np
@@ -8,8 +10,10 @@ from helpers import (
     HEAD,
     cartoon,
     encoded,
+    finish,
     python,
     rows,
+    spawn,
     summary,
     write_tfrecord,
     write_tree,
@@ -170,3 +174,12 @@ def test_submit_blends_runs_on_another_source_and_compare_tells_them_apart(
 def test_a_folder_that_is_no_run_is_named(command, tmp_path):
     result = command("evaluate", tmp_path)
     assert (result.status, "is not a run folder" in result.err) == (2, True)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs oneDNN")
+def test_one_photo_alone_avoids_the_slow_convolution_of_cpus_without_avx_512(trained, tmp_path):
+    photo = write_tree(tmp_path, {"a.jpg": encoded(cartoon(1, 0))}) / "a.jpg"
+    older_cpu = {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": "-1"}
+    result = finish(spawn("predict", trained, photo, **older_cpu))
+    kernels = set(re.findall(r"exec,cpu,convolution,(\w+)", result.out))
+    assert result.status == 0 and kernels and "ref" not in kernels
