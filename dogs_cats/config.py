@@ -270,7 +270,7 @@ class Runtime(Section):
     intra_op_threads: Count | None = None
     """Threads within one operation; null is one a core."""
     inter_op_threads: Count | None = None
-    """Operations that run at the same time; null is 1 on a lone CPU, else TensorFlow's choice."""
+    """Operations that run at the same time; null is 2 on a lone CPU, else TensorFlow's choice."""
 
 
 class Submission(Section):

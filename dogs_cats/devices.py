@@ -160,8 +160,9 @@ def _chosen_gpus(visible: list[Any], wanted: int | None) -> list[Any]:
 
 def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
     """False if TensorFlow is already running, after which its settings are fixed."""
-    # One operation at a time adds gradients up in one fixed order, which exact resume needs.
+    # Convolutions fill the cores, and a second operation at a time fills the gaps between them.
     lone_cpu = alone and not gpus and runtime.cpu_devices == 1
+    at_a_time = runtime.inter_op_threads or (2 if lone_cpu else 0)  # 0 is TensorFlow's choice
     with suppress(RuntimeError):
         tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:
@@ -172,7 +173,7 @@ def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
             tf.config.set_logical_device_configuration(cpu, parts)
         threading = tf.config.threading
         threading.set_intra_op_parallelism_threads(runtime.intra_op_threads or core_count())
-        threading.set_inter_op_parallelism_threads(runtime.inter_op_threads or int(lone_cpu))
+        threading.set_inter_op_parallelism_threads(at_a_time)
         return True
     if runtime.intra_op_threads or runtime.inter_op_threads:
         terminal.warn(

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 # TensorFlow's devices are fixed once it starts, and some tests need two.
 tf = (
-    devices.start(Runtime(num_gpus=0, cpu_devices=2, inter_op_threads=1))
+    devices.start(Runtime(num_gpus=0, cpu_devices=2, inter_op_threads=2))
     and devices.load_tensorflow()
 )
 
