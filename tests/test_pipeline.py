@@ -88,7 +88,11 @@ def test_the_main_job_scores_well_on_real_photos(photos, command, run, tmp_path)
 
 @pytest.mark.slow
 def test_a_gradient_phase_from_a_random_head_passes_97_percent_on_real_photos(photos, command, run):
-    settings = ("model.name=resnet18", "phases=[{train: all, epochs: 1, batch_size: 32}]")
+    settings = (
+        "model.name=resnet18",
+        "phases=[{train: all, epochs: 2, batch_size: 32}]",
+        "data.validation_fraction=0.25",
+    )
     command(
         "train",
         "--config",

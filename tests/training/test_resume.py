@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 
 import numpy as np
@@ -252,13 +253,15 @@ def test_killed_run_resumes_to_the_same_bytes(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_stays_flat_over_ten_times_the_demo(tmp_path):
+    # Not getrusage: a child's peak there starts at that of its parent.
     code = """
-import resource, sys
+import sys
 from dogs_cats import Hook, devices, load_config, train_and_evaluate
 class Peak(Hook):
     def after_evaluation(self, evaluation, control):
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 devices.keep_freed_memory()
 epochs = 10 * load_config("demo").phases[0].epochs
 train_and_evaluate(load_config("demo", [f"model_dir={sys.argv[1]}", f"phases.0.epochs={epochs}"]), [Peak()])
