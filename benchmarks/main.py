@@ -122,15 +122,14 @@ def forward(photos: Path, name: str, repeats: int) -> None:
 
 def input_only(photos: Path, repeats: int) -> None:
     folder = photos / "redux" / "train"
-    contestants = {
-        "ours": _ours("input_only", folder),
-        "Keras": _rate(sys.executable, _TENSORFLOW, "input_only", folder),
-    }
-    found = contest("Input with augmentation, images/s", repeats, contestants)
-    per_core = found["ours"]["rate"] / core_count()
-    ratio("times as fast as Keras", found["ours"]["rate"] / found["Keras"]["rate"])
-    ratio("images/s a core", per_core)
-    ratio(f"cores for a GPU at {GPU_IMAGES_PER_SECOND} images/s", GPU_IMAGES_PER_SECOND / per_core)
+    ours = {kind: _ours("input_only", folder, kind) for kind in ("bilinear", "bicubic")}
+    keras = _rate(sys.executable, _TENSORFLOW, "input_only", folder)
+    found = contest("Input with augmentation, images/s", repeats, ours | {"Keras": keras})
+    for kind in ours:
+        per_core = found[kind]["rate"] / core_count()
+        ratio(f"{kind} over Keras", found[kind]["rate"] / found["Keras"]["rate"])
+        ratio("images/s a core", per_core)
+        ratio(f"cores for {GPU_IMAGES_PER_SECOND} images/s", GPU_IMAGES_PER_SECOND / per_core)
 
 
 def _pack(photos: Path, path: Path, train: int) -> None:

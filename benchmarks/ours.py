@@ -35,8 +35,8 @@ def step(name: str, source: str, frozen_statistics: str) -> None:
     step_on_request(lambda: float(engine.step(*batch)[0]))
 
 
-def input_only(source: str) -> float:
-    params, _ = _params("resnet18", source)
+def input_only(source: str, interpolation: str) -> float:
+    params, _ = _params("resnet18", source, f"phases.1.interpolation={interpolation}")
     from dogs_cats.data.dataset import input_fn
 
     batches = iter(input_fn("train", params))

@@ -7,4 +7,10 @@ model:
   weights: imagenet
 phases:
   - {train: head, image_size: 224}
-  - {train: all, epochs: 2, image_size: 224, batch_size: 32, learning_rate: 1e-4, freeze_batch_norm: true}
+  - train: all
+    epochs: 2
+    image_size: 224
+    batch_size: 32
+    learning_rate: 1e-4
+    freeze_batch_norm: true
+    interpolation: bicubic  # bilinear needs fewer CPU cores to feed a GPU, and scores a little worse

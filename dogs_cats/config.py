@@ -213,6 +213,8 @@ class Phase(Section):
     """The decay of BatchNorm's moving statistics."""
     min_crop_area: Share | None = 0.35
     """The least share of an image that the random crop keeps; null takes the centre crop."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """How random crops are resized. `bicubic`, as in evaluation, scores better; `bilinear` is faster."""
     flip: bool = True
     """Mirror half of the training images."""
     epochs_between_evals: Positive = 1.0

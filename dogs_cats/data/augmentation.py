@@ -51,9 +51,13 @@ def resize(image: tf.Tensor, side: int) -> tf.Tensor:
     return tf.ensure_shape(tf.saturate_cast(resized + 0.5, tf.uint8), (side, side, 3))
 
 
-def training_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
-    """Several times as fast as `resize`, for a JPEG: its decoder shrinks it, without aliasing, to
-    under twice the size, from where plain bilinear is good enough."""
+def crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
+    return resize(decode_box(encoded, box), side)
+
+
+def quick_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
+    """Faster than `crop`, for a JPEG: its decoder shrinks it, without aliasing, to under twice the
+    size, and plain bilinear does the rest."""
 
     def quick(ratio: int) -> tf.Tensor:
         image = _decode_jpeg_box(encoded, tf.stack(box), ratio)
@@ -61,7 +65,7 @@ def training_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
 
     branches = [
         *(partial(quick, ratio) for ratio in (1, 2, 4, 8)),
-        lambda: resize(decode_box(encoded, box), side),
+        lambda: crop(encoded, box, side),
     ]
     halvings = tf.reduce_sum(
         tf.cast(tf.minimum(box[2], box[3]) >= [side * 2, side * 4, side * 8, side * 16], tf.int32)
@@ -74,4 +78,4 @@ def centre_image(
     encoded: tf.Tensor, height: tf.Tensor, width: tf.Tensor, size: int, fraction: float | None
 ) -> tf.Tensor:
     """What evaluation and prediction see of a clean image."""
-    return resize(decode_box(encoded, centre_box(height, width, fraction)), size)
+    return crop(encoded, centre_box(height, width, fraction), size)

@@ -121,7 +121,8 @@ def _training_image(example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tenso
         image = _centre_image(example, phase)
     else:
         box = augmentation.random_box(*_size(example), phase.min_crop_area, draws)
-        image = augmentation.training_crop(example["image/encoded"], box, phase.image_size)
+        crop = augmentation.crop if phase.interpolation == "bicubic" else augmentation.quick_crop
+        image = crop(example["image/encoded"], box, phase.image_size)
     if phase.flip:
         return tf.cond(draws[4] < 0.5, lambda: tf.reverse(image, [1]), lambda: image)
     return image

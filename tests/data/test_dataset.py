@@ -103,7 +103,7 @@ def test_the_centre_crop_matches_pillows():
 def test_a_training_crop_shows_its_box_at_every_decoder_scale(side, kind):
     image = picture(0, (401, 303))
     wanted = np.asarray(image.crop((161, 83, 401, 303)).resize((side, side)), int)
-    ours = augmentation.training_crop(tf.constant(encoded(image, kind)), (83, 161, 220, 240), side)
+    ours = augmentation.quick_crop(tf.constant(encoded(image, kind)), (83, 161, 220, 240), side)
     assert np.abs(ours.numpy() - wanted).mean() < 4
 
 
@@ -116,6 +116,19 @@ def test_random_crops_stay_inside_the_image(height, width):
     if height == 300:
         areas = boxes[:, 2] * boxes[:, 3] / (height * width)
         assert 0.34 < areas.min() < 0.45 and areas.max() > 0.8
+
+
+def test_bicubic_interpolation_smooths_the_fine_lines_that_bilinear_keeps(tmp_path):
+    lines = encoded(Image.fromarray(np.tile(np.uint8([0, 255]), (60, 30))).convert("RGB"))
+    records = convert(
+        write_tree(tmp_path, {f"{name}/0.jpg": lines + name.encode() for name in "ab"}),
+        validation_fraction=0,
+    )
+    bilinear, bicubic = (
+        stream(records, 10, phase=Phase(image_size=32, min_crop_area=1, interpolation=name)).std()
+        for name in ("bilinear", "bicubic")
+    )
+    assert bicubic < bilinear / 2
 
 
 def test_crop_and_flip_are_settings(drawings):
