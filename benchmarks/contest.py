@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import IO, NoReturn
 
 from benchmarks.timing import ANSWER, STEP_BATCH_SIZE, WARM_UP_CALLS
 
@@ -55,6 +56,11 @@ def python_of(environment: str) -> str:
     return str(python)
 
 
+def _fail(command: list[str], errors: IO[str]) -> NoReturn:
+    errors.seek(0)
+    sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+
+
 def run(python: str, module: str, *arguments: object, **variables: str) -> Finished:
     command = [python, "-m", module, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
@@ -64,10 +70,9 @@ def run(python: str, module: str, *arguments: object, **variables: str) -> Finis
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-        out.seek(0)
-        errors.seek(0)
         if status:
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+            _fail(command, errors)
+        out.seek(0)
         return Finished(
             seconds, usage.ru_maxrss * 1024 / 1e9, out.read().strip().rpartition("\n")[2]
         )
@@ -96,8 +101,7 @@ def stepper(
             for line in process.stdout:
                 if line.startswith(ANSWER):
                     return {"rate": STEP_BATCH_SIZE / float(line.removeprefix(ANSWER))}
-            errors.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
+            _fail(command, errors)
 
         for _ in range(WARM_UP_CALLS):
             step()
