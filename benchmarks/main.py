@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
-from dogs_cats.parallel import core_count
+from dogs_cats.base.parallel import core_count
 
 GFLOP_PER_IMAGE = {"resnet18": 3.63, "resnet50": 8.18}  # at 224 px; a multiply-add is two
 GPU_IMAGES_PER_SECOND = 2800

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named, step_on_request
-from dogs_cats import devices, load_config
-from dogs_cats.data.store import prepare_records
+from dogs_cats import load_config
+from dogs_cats.ingest.store import prepare_records
 from dogs_cats.models.pretrained import initial_model
-from dogs_cats.training.engine import engine_params
+from dogs_cats.runtime import devices
+from dogs_cats.training.engines.engine import engine_params
 
 devices.keep_freed_memory()
 
@@ -29,7 +30,7 @@ def step(name: str, source: str, frozen_statistics: str) -> None:
     )
     params, on = _params(name, source, *settings)
     from dogs_cats.data.dataset import input_fn
-    from dogs_cats.training.native import NativeEngine
+    from dogs_cats.training.engines.native import NativeEngine
 
     engine, batch = NativeEngine(params, {}, on), next(iter(input_fn("train", params)))
     step_on_request(lambda: float(engine.step(*batch)[0]))
@@ -46,8 +47,8 @@ def input_only(source: str, interpolation: str) -> float:
 def forward(name: str, source: str) -> float:
     """The bare frozen network, on one batch that is already in memory."""
     params, on = _params(name, source)
-    from dogs_cats.inference.features import Extractor
     from dogs_cats.models.network import Network
+    from dogs_cats.predictors.extractor import Extractor
 
     tf, size = devices.load_tensorflow(), Extractor(on).batch_size(params["phase"].views[0])
     network = Network(params["model"], tiled=on.tiled)

@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dogs_cats.base.errors import Stopped, UserError
     from dogs_cats.config import Config
-    from dogs_cats.config_file import load_config
-    from dogs_cats.errors import Stopped, UserError
+    from dogs_cats.config.loading import load_config
     from dogs_cats.inference.trained import TrainedRun, load_run
     from dogs_cats.pipeline import train_and_evaluate
     from dogs_cats.training.hooks import Control, Hook, Step
@@ -31,8 +31,8 @@ __all__ = [
 
 _HOMES = {
     "config": ("Config",),
-    "config_file": ("load_config",),
-    "errors": ("Stopped", "UserError"),
+    "config.loading": ("load_config",),
+    "base.errors": ("Stopped", "UserError"),
     "inference.trained": ("TrainedRun", "load_run"),
     "pipeline": ("train_and_evaluate",),
     "training.hooks": ("Control", "Hook", "Step"),

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dogs_cats import signals, terminal
-from dogs_cats.errors import Stopped, TrainingError, UserError
+from dogs_cats.base import signals, terminal
+from dogs_cats.base.errors import Stopped, TrainingError, UserError
 
 app = typer.Typer(
     help="Train an image classifier on TensorFlow, from the download to the submission.",
@@ -45,11 +45,12 @@ def train(
     restart: Annotated[bool, typer.Option("--restart", help="Move the old run aside.")] = False,
 ) -> None:
     """Convert, train, evaluate and write a submission. Run it again to resume."""
-    from dogs_cats.config_file import load_config
+    from dogs_cats.config.loading import load_config
 
     loaded = load_config(config, overrides or ())
 
-    from dogs_cats import devices, pipeline
+    from dogs_cats import pipeline
+    from dogs_cats.runtime import devices
 
     devices.keep_freed_memory()
     summary = pipeline.train_and_evaluate(loaded, restart=restart)
@@ -69,7 +70,7 @@ def train(
 
 def _data_section(words: list[str], config: str | None) -> Any:
     """From sources and `data.KEY=VALUE` overrides, in any order."""
-    from dogs_cats.config_file import load_config
+    from dogs_cats.config.loading import load_config
 
     overrides = [w for w in words if w.startswith("data.") and "=" in w and not Path(w).exists()]
     paths = tuple(word for word in words if word not in overrides)
@@ -94,7 +95,7 @@ def convert(
     config: DataConfig = None,
 ) -> None:
     """Write shuffled TFRecord shards and a manifest. `train` does this by itself."""
-    from dogs_cats.data import store
+    from dogs_cats.ingest import store
 
     records = store.prepare_records(_data_section(source, config), out.expanduser())
     _print(f"{store.describe(records)}\nRecords: {out}")
@@ -110,7 +111,7 @@ def inspect(
     config: DataConfig = None,
 ) -> None:
     """Say what is in TFRecords, and why they would fail. Exits 2 if they would."""
-    from dogs_cats.data import inspection
+    from dogs_cats.ingest import inspection
 
     found = inspection.inspect(_data_section(records, config), sheet)
     _print(json.dumps(asdict(found), indent=2) if as_json else inspection.as_text(found))
@@ -148,8 +149,8 @@ def submit(
     ] = "dogs-vs-cats-redux-kernels-edition",
 ) -> None:
     """Write a Kaggle submission from finished runs."""
-    from dogs_cats import kaggle_client
     from dogs_cats.inference import blending
+    from dogs_cats.ingest.sources import kaggle_client
 
     blending.submit(runs, source, out.expanduser(), hard_labels)
     _print(f"Submission: {out}")
@@ -174,7 +175,7 @@ def predict(
 @app.command()
 def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> None:
     """Set runs side by side: settings that differ, scores, and whether the gap is noise."""
-    from dogs_cats import tables
+    from dogs_cats.base import tables
     from dogs_cats.report.comparison import compare_runs
 
     rows, verdicts = compare_runs(runs)
@@ -188,9 +189,10 @@ def export(
     out: Annotated[Path, typer.Option(help="The folder or file to write.")],
 ) -> None:
     """Write a model that runs without this package."""
-    from dogs_cats import devices, runs
     from dogs_cats.config import Runtime
-    from dogs_cats.inference.classifier import Classifier
+    from dogs_cats.predictors.classifier import Classifier
+    from dogs_cats.runs import folder as runs
+    from dogs_cats.runtime import devices
 
     if len(run) > 1:
         raise UserError("An export cannot carry a blend of runs. Export each by itself.")
@@ -209,7 +211,7 @@ def doctor(
     ] = False,
 ) -> None:
     """Check versions, the driver, CUDA's libraries and each device. Exits 2 on a fault."""
-    from dogs_cats.doctor import examine
+    from dogs_cats.runtime.doctor import examine
 
     remedies = []
     for finding in examine(cuda):

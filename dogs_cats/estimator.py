@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from dogs_cats import devices
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
-from dogs_cats.data.store import prepare_records
-from dogs_cats.errors import UserError
+from dogs_cats.ingest.store import prepare_records
 from dogs_cats.models.pretrained import initial_model
-from dogs_cats.training.engine import engine_params, require_estimator
+from dogs_cats.runtime import devices
+from dogs_cats.training.engines.engine import engine_params, require_estimator
 
 __all__ = ["input_fn", "make_params", "model_fn"]
 
@@ -15,7 +15,7 @@ require_estimator()
 tf = devices.load_tensorflow()
 
 from dogs_cats.data import dataset  # noqa: E402
-from dogs_cats.training.estimator import model_fn  # noqa: E402
+from dogs_cats.training.engines.estimator import model_fn  # noqa: E402
 
 
 def make_params(config: Config, phase: int = 0) -> dict[str, Any]:

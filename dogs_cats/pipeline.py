@@ -6,16 +6,18 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from dogs_cats import devices, hosts, results, signals, terminal
+from dogs_cats.base import signals, terminal
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
-from dogs_cats.data import sources, store
 from dogs_cats.data.records import Records
-from dogs_cats.errors import UserError
-from dogs_cats.inference import submission
+from dogs_cats.inference import results, submission
+from dogs_cats.ingest import store
+from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
-from dogs_cats.runs import RunFolder
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runtime import devices, hosts
 from dogs_cats.training import checkpoints
-from dogs_cats.training.engine import require_estimator
+from dogs_cats.training.engines.engine import require_estimator
 from dogs_cats.training.hooks import Hook
 from dogs_cats.training.state import Progress, RunState
 
@@ -33,14 +35,14 @@ def train_and_evaluate(
             run.check_config(config)
             if run.is_finished(config):
                 return _already_finished(config, run)
-        sources.check(config.data)
+        locations.check(config.data)
         return _train(config, run, devices.start(config.runtime, cluster), hooks, restart)
 
 
 def _train(
     config: Config, run: RunFolder, on: devices.Devices, hooks: Sequence[Hook], restart: bool
 ) -> dict[str, Any]:
-    from dogs_cats.inference.features import Extractor  # these need TensorFlow to have started
+    from dogs_cats.predictors.extractor import Extractor  # these need TensorFlow to have started
     from dogs_cats.report import page
     from dogs_cats.training import loop
 
@@ -72,14 +74,14 @@ def _train(
 
 def _resolved(config: Config) -> Config:
     """With absolute paths, so that the saved config reproduces the run from anywhere."""
-    paths = tuple(map(sources.absolute, config.data.sources))
+    paths = tuple(map(locations.absolute, config.data.sources))
     if config.use_synthetic_data:
         terminal.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
-        paths = paths or (f"{sources.DRAWN}1000",)
+        paths = paths or (f"{locations.DRAWN}1000",)
     data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
     if data.exclude:
-        data = data.model_copy(update={"exclude": sources.absolute(data.exclude)})
-        if data.exclude == sources.absolute(str(RunFolder(Path(config.model_dir)).suspects)):
+        data = data.model_copy(update={"exclude": locations.absolute(data.exclude)})
+        if data.exclude == locations.absolute(str(RunFolder(Path(config.model_dir)).suspects)):
             raise UserError("data.exclude is a file that this run overwrites. Give a copy of it.")
     model = config.model.model_copy(update={"weights": pretrained.absolute(config.model.weights)})
     return config.model_copy(update={"data": data, "model": model})

@@ -5,8 +5,9 @@ import pytest
 from helpers import TINY, Result
 from hypothesis import settings
 
-from dogs_cats import cli, devices, load_config, train_and_evaluate
+from dogs_cats import cli, load_config, train_and_evaluate
 from dogs_cats.config import Runtime
+from dogs_cats.runtime import devices
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

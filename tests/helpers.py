@@ -20,8 +20,8 @@ from PIL import Image
 
 from dogs_cats import load_config
 from dogs_cats.config import Data
-from dogs_cats.data import cartoons
-from dogs_cats.data.store import prepare_records
+from dogs_cats.ingest.sources import cartoons
+from dogs_cats.ingest.store import prepare_records
 
 ROOT = Path(__file__).parents[1]
 TINY = (

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, cartoon, encoded, write_tree
 
 import dogs_cats
-from dogs_cats.config_file import presets, settings
+from dogs_cats.config.loading import presets, settings
 
 PAGES = {
     path.name: path.read_text("utf-8")

@@ -1,1 +1,1 @@
-"""Training data: sources, the converter, records and `input_fn`."""
+"""This program's own records, the images in them, and `input_fn`."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from dogs_cats.base.parallel import core_count
 from dogs_cats.config import Phase, Runtime
 from dogs_cats.data import augmentation
 from dogs_cats.data.records import Split
-from dogs_cats.parallel import core_count
 
 # These two decide the order of examples, so they are not settings and never follow the machine.
 _SHARDS_MIXED = 16

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats import files
-from dogs_cats.data import archives, shards, tfrecord
-from dogs_cats.data.items import SPLITS
-from dogs_cats.errors import UserError
+from dogs_cats.base import files
+from dogs_cats.base.errors import UserError
+from dogs_cats.data import tfrecord
+from dogs_cats.ingest.items import SPLITS
+from dogs_cats.ingest.sources import archives
+from dogs_cats.ingest.tfrecords import shards
 
 FORMAT_VERSION = 1
 UNLABELLED = -1

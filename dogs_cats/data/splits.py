@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from dogs_cats.data.items import Item, natural_key
+from dogs_cats.ingest.items import Item, natural_key
 
 
 def shuffle_key(seed: int, purpose: str, name: str) -> bytes:

@@ -1,1 +1,1 @@
-"""Prediction, calibration and the submission."""
+"""What commands do with a finished run: predict, submit, export."""

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats import runs, terminal
-from dogs_cats.errors import UserError
-from dogs_cats.inference import calibration, submission, trained
-from dogs_cats.inference.classifier import Classifier
-from dogs_cats.inference.held_out import HeldOut, shared_rows
+from dogs_cats.base import terminal
+from dogs_cats.base.errors import UserError
+from dogs_cats.inference import submission, trained
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.runs import folder as runs
+from dogs_cats.runs.held_out import HeldOut, shared_rows
+from dogs_cats.scoring import calibration
 
 _FEWEST_TO_RECALIBRATE = 20
 

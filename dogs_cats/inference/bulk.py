@@ -8,12 +8,14 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
-from dogs_cats import tables, terminal
-from dogs_cats.data import archives, images, layouts, sources
-from dogs_cats.data.archives import Explorer, Member
-from dogs_cats.data.items import natural_key
-from dogs_cats.errors import UserError
+from dogs_cats.base import tables, terminal
+from dogs_cats.base.errors import UserError
+from dogs_cats.data import images
 from dogs_cats.inference.trained import TrainedRun, load_run, predict_each
+from dogs_cats.ingest.items import natural_key
+from dogs_cats.ingest.layouts import detection
+from dogs_cats.ingest.sources import archives, locations
+from dogs_cats.ingest.sources.archives import Explorer, Member
 
 _MOST_COLUMNS_ON_A_TERMINAL = 6
 
@@ -42,10 +44,10 @@ def _images(text: str, explorer: Explorer) -> list[Member]:
         return [archives.file_member(given, text)]
     if not given.exists():
         return [
-            member for path in sources.matching(text) for member in _images(str(path), explorer)
+            member for path in locations.matching(text) for member in _images(str(path), explorer)
         ]
     found = sorted(
-        filter(layouts.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
+        filter(detection.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
     )
     return [Member(str(Path(text) / member.name), member.size, member.open) for member in found]
 

@@ -12,13 +12,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from dogs_cats import devices, files
+from dogs_cats.base import files
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import View
 from dogs_cats.data import augmentation
-from dogs_cats.errors import UserError
-from dogs_cats.inference.calibration import FLOOR
-from dogs_cats.inference.classifier import Classifier
 from dogs_cats.models.network import Network
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.runtime import devices
+from dogs_cats.scoring.calibration import FLOOR
 
 _ONNX_OPSET = 17
 

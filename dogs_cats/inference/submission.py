@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats import tables, terminal
-from dogs_cats.data.items import image_id, natural_key
+from dogs_cats.base import tables, terminal
+from dogs_cats.base.errors import UserError
 from dogs_cats.data.records import Records
-from dogs_cats.errors import UserError
-from dogs_cats.inference.classifier import Classifier
+from dogs_cats.ingest.items import image_id, natural_key
+from dogs_cats.predictors.classifier import Classifier
 
 UNNAMED_CLASSES = (
     "The records name no classes, so P(dog) could be upside down. A submission needs their names "

@@ -12,21 +12,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from dogs_cats import devices, runs, terminal
+from dogs_cats.base import terminal
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.parallel import parallel_map
 from dogs_cats.config import Runtime
-from dogs_cats.config_file import load_config
+from dogs_cats.config.loading import load_config
 from dogs_cats.data import images as cleaning
-from dogs_cats.data import records, store
+from dogs_cats.data import records
 from dogs_cats.data.records import Records
-from dogs_cats.errors import UserError
-from dogs_cats.inference import calibration
-from dogs_cats.inference.calibration import Scores
-from dogs_cats.inference.classifier import Classifier
-from dogs_cats.inference.held_out import HeldOut
-from dogs_cats.parallel import parallel_map
+from dogs_cats.ingest import store
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.runs import folder as runs
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.runtime import devices
+from dogs_cats.scoring import calibration
+from dogs_cats.scoring.calibration import Scores
 
 if TYPE_CHECKING:
-    from dogs_cats.inference.features import Extractor
+    from dogs_cats.predictors.extractor import Extractor
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 _IMAGES_IN_HAND = 128
@@ -139,7 +142,7 @@ def start_extractor(folder: runs.RunFolder) -> "Extractor":
     """On this machine's devices, which need not be those that trained the run."""
     trained_on = folder.read_config().runtime
     on = devices.start(Runtime(inference_batch_size=trained_on.inference_batch_size))
-    from dogs_cats.inference.features import Extractor  # needs TensorFlow to have started
+    from dogs_cats.predictors.extractor import Extractor  # needs TensorFlow to have started
 
     return Extractor(on)
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats import runs, signals, tensor_files, terminal
+from dogs_cats.base import signals, tensor_files, terminal
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import ModelChoice
-from dogs_cats.errors import UserError
 from dogs_cats.models.architectures import architecture
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
+from dogs_cats.runs import folder as runs
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

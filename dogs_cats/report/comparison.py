@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from dogs_cats import runs
-from dogs_cats.errors import UserError
-from dogs_cats.inference import calibration
-from dogs_cats.inference.held_out import HeldOut, shared_rows
-from dogs_cats.report import uncertainty
+from dogs_cats.base.errors import UserError
+from dogs_cats.runs import folder as runs
+from dogs_cats.runs.held_out import HeldOut, shared_rows
+from dogs_cats.scoring import calibration, intervals
 
 _FEWEST_TO_COMPARE = 10
 
@@ -53,7 +52,7 @@ def _verdict(first: HeldOut, other: HeldOut) -> str:
     if len(first.labels) < _FEWEST_TO_COMPARE:
         return "they hold out different images, so the difference cannot be tested."
     before, after = (calibration.losses(run.probabilities, run.labels) for run in (first, other))
-    low, high = uncertainty.of_mean(after - before)
+    low, high = intervals.of_mean(after - before)
     finding = (
         "within noise" if low <= 0 <= high else f"{'better' if high < 0 else 'worse'}, beyond noise"
     )

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
 
-from dogs_cats.report import uncertainty
+from dogs_cats.scoring import intervals
 
 _BLUE, _ORANGE, _GREY = "#2563eb", "#ea580c", "#94a3b8"
 _TILE = 224
@@ -92,7 +92,7 @@ def reliability(confidence: np.ndarray, right: np.ndarray, class_count: int) -> 
     axes.plot([100 * least, 100], [100 * least, 100], color=_GREY, linestyle="--")
     for number in np.unique(bins):
         inside = bins == number
-        low, high = uncertainty.wilson(int(right[inside].sum()), int(inside.sum()))
+        low, high = intervals.wilson(int(right[inside].sum()), int(inside.sum()))
         x = 100 * confidence[inside].mean()
         axes.plot([x, x], [100 * low, 100 * high], color=_BLUE, alpha=0.35)
         axes.plot(x, 100 * right[inside].mean(), "o", color=_BLUE)

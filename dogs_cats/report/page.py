@@ -7,16 +7,16 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from dogs_cats import files, yaml_text
+from dogs_cats.base import files, yaml_text
 from dogs_cats.config import Config
 from dogs_cats.data import images
 from dogs_cats.data.records import Records
-from dogs_cats.inference import calibration
-from dogs_cats.inference.classifier import Classifier
-from dogs_cats.inference.features import Extractor
-from dogs_cats.inference.held_out import HeldOut
-from dogs_cats.report import figures, uncertainty
-from dogs_cats.runs import RunFolder
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.report import figures
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.scoring import calibration, intervals
 
 _MISTAKES, _SUSPECTS, _DUPLICATES, _LISTED = 6, 12, 6, 200
 _MOST_CLASSES_IN_A_TABLE = 10
@@ -95,9 +95,9 @@ def _headlines(held_out: HeldOut) -> list[dict[str, Any]]:
                 {
                     "title": title,
                     "scores": calibration.score(part.probabilities, part.labels),
-                    "log_loss": uncertainty.of_mean(losses),
-                    "accuracy": uncertainty.wilson(int(right.sum()), len(right)),
-                    "balanced": uncertainty.of_mean_share(hits[counts > 0], counts[counts > 0]),
+                    "log_loss": intervals.of_mean(losses),
+                    "accuracy": intervals.wilson(int(right.sum()), len(right)),
+                    "balanced": intervals.of_mean_share(hits[counts > 0], counts[counts > 0]),
                 }
             )
     return found

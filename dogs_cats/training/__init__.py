@@ -1,1 +1,1 @@
-"""The run loop, the head solver and the two engines."""
+"""The run loop, its phases and hooks, and checkpoints."""

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from dogs_cats import tensor_files, terminal
-from dogs_cats.inference.calibration import Scores
-from dogs_cats.inference.classifier import Classifier
+from dogs_cats.base import tensor_files, terminal
 from dogs_cats.models.model import Arrays, Model
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.scoring.calibration import Scores
 from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
 
 

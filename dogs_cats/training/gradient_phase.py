@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats import devices, signals, terminal
-from dogs_cats.errors import Stopped, UserError
-from dogs_cats.inference import calibration
-from dogs_cats.training.engine import Engine, engine_params
+from dogs_cats.base import signals, terminal
+from dogs_cats.base.errors import Stopped, UserError
+from dogs_cats.runtime import devices
+from dogs_cats.scoring import calibration
+from dogs_cats.training.engines.engine import Engine, engine_params
+from dogs_cats.training.engines.native import NativeEngine
 from dogs_cats.training.hooks import Control, Step
 from dogs_cats.training.job import Job
-from dogs_cats.training.native import NativeEngine
 from dogs_cats.training.state import Candidate, Evaluation
 
 
@@ -98,7 +99,7 @@ class GradientPhase:
         )
         if job.config.engine == "native":
             return NativeEngine(params, state.optimizer, job.devices)
-        from dogs_cats.training.estimator import EstimatorEngine
+        from dogs_cats.training.engines.estimator import EstimatorEngine
 
         folder, step = self._estimator_folder, self._progress.step
         return EstimatorEngine(params, state.optimizer, job.devices, folder, step)

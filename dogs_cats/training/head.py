@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from dogs_cats import signals, terminal
-from dogs_cats.inference import calibration
+from dogs_cats.base import signals, terminal
 from dogs_cats.models.model import Arrays
+from dogs_cats.scoring import calibration
 
 _ABSENT_LOGIT = -20.0  # for a class with no image to learn from
 

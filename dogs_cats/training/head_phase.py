@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dogs_cats import terminal
+from dogs_cats.base import terminal
 from dogs_cats.data import splits
-from dogs_cats.inference import calibration
 from dogs_cats.models.model import Model, unit_length
+from dogs_cats.scoring import calibration
 from dogs_cats.training import head
 from dogs_cats.training.hooks import Control
 from dogs_cats.training.job import Job

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dogs_cats import devices, terminal
+from dogs_cats.base import terminal
 from dogs_cats.config import Phase
+from dogs_cats.runtime import devices
 from dogs_cats.training.state import Evaluation
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from dogs_cats.config import Config, Phase
 from dogs_cats.data.records import Records
-from dogs_cats.devices import Devices
-from dogs_cats.inference import calibration
-from dogs_cats.inference.classifier import Classifier
-from dogs_cats.inference.features import Extractor
 from dogs_cats.models.model import Model
-from dogs_cats.runs import RunFolder
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runtime.devices import Devices
+from dogs_cats.scoring import calibration
 from dogs_cats.training import checkpoints
 from dogs_cats.training.hooks import Control, Hook
 from dogs_cats.training.logs import MetricsFile

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorboard.compat.proto import event_pb2
 
-from dogs_cats import terminal
+from dogs_cats.base import terminal
 from dogs_cats.data import tfrecord
 from dogs_cats.training.hooks import Control, Hook, Step, Throughput
 from dogs_cats.training.state import Evaluation

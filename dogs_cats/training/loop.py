@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from dogs_cats import terminal
+from dogs_cats.base import terminal
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
-from dogs_cats.devices import Devices
-from dogs_cats.errors import UserError
-from dogs_cats.inference.features import Extractor
-from dogs_cats.runs import RunFolder
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runtime.devices import Devices
 from dogs_cats.training import head_phase, logs
 from dogs_cats.training.gradient_phase import GradientPhase, check_batch_size
 from dogs_cats.training.hooks import EarlyStopping, Hook, Profiler, Throughput

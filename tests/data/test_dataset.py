@@ -5,8 +5,9 @@ from helpers import convert, encoded, picture, write_tfrecord, write_tree
 from PIL import Image
 
 from dogs_cats.config import Phase, Runtime
-from dogs_cats.data import augmentation, converter
+from dogs_cats.data import augmentation
 from dogs_cats.data.dataset import input_fn
+from dogs_cats.ingest import converter
 
 
 def numbered(n):

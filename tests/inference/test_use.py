@@ -22,10 +22,11 @@ from helpers import (
 from PIL import Image
 
 from dogs_cats import UserError, load_run
-from dogs_cats.data import cartoons
-from dogs_cats.inference import blending, calibration
+from dogs_cats.inference import blending
 from dogs_cats.inference import trained as opened
-from dogs_cats.inference.held_out import HeldOut
+from dogs_cats.ingest.sources import cartoons
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.scoring import calibration
 
 
 @pytest.fixture(scope="module")

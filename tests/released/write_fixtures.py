@@ -15,11 +15,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from dogs_cats.config_file import presets
 from safetensors.numpy import save_file
 
 from dogs_cats import Hook, Stopped, load_config, load_run, train_and_evaluate
 from dogs_cats.cli import main
-from dogs_cats.config_file import presets
 from dogs_cats.data import cartoons
 from dogs_cats.models.model import initial_weights, weight_shapes
 

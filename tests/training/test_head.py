@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
-from dogs_cats.inference import calibration
+from dogs_cats.scoring import calibration
 from dogs_cats.training import head
 
 

@@ -24,10 +24,12 @@ from helpers import (
     write_tree,
 )
 
-from dogs_cats import Hook, Stopped, tensor_files, train_and_evaluate
-from dogs_cats.inference.features import Extractor
-from dogs_cats.runs import RunFolder
-from dogs_cats.training import checkpoints, native
+from dogs_cats import Hook, Stopped, train_and_evaluate
+from dogs_cats.base import tensor_files
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.training import checkpoints
+from dogs_cats.training.engines import native
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +262,8 @@ def test_memory_stays_flat_over_ten_times_the_demo(tmp_path):
     # Not getrusage: a child's peak there starts at that of its parent.
     code = """
 import sys
-from dogs_cats import Hook, devices, load_config, train_and_evaluate
+from dogs_cats import Hook, load_config, train_and_evaluate
+from dogs_cats.runtime import devices
 class Peak(Hook):
     def after_evaluation(self, evaluation, control):
         print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])

@@ -1,0 +1,1 @@
+"""Errors, files, text, progress and signals: nothing about images or models."""

@@ -1,0 +1,48 @@
+"""Arrays and a description of them in one safetensors file, written atomically and checksummed."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from dogs_cats.base import files
+
+_KEY = "dogs_cats"  # one key alone, as the library writes several in a random order
+
+
+class DamagedFileError(Exception):
+    pass
+
+
+def _checksum(arrays: dict[str, np.ndarray], description: object) -> int:
+    checksum = zlib.crc32(json.dumps(description).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
+    return checksum
+
+
+def write(path: Path, arrays: dict[str, np.ndarray], description: dict[str, Any]) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"description": description, "checksum": _checksum(arrays, description)}
+    with files.atomic(path) as file:
+        file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(header)}))
+
+
+def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The description is empty for a file that another tool wrote."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            text = (file.metadata() or {}).get(_KEY)
+        if text is None:
+            return arrays, {}
+        header = json.loads(text)
+        if header["checksum"] == _checksum(arrays, header["description"]):
+            return arrays, header["description"]
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFileError(str(error)) from None
+    raise DamagedFileError("it fails its checksum")

@@ -1,0 +1,162 @@
+"""From a file or a preset, and overrides, to a `Config` or a message that says what to fix."""
+
+import difflib
+import re
+import reprlib
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dogs_cats.base import terminal, yaml_text
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.yaml_text import KeyPath
+from dogs_cats.config import Config, Section, View
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def presets() -> dict[str, Path]:
+    shipped = _PACKAGE / "presets"  # a wheel's copy of the checkout's configs/
+    folder = shipped if shipped.is_dir() else _PACKAGE.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_config(config: str | Path | None, overrides: Iterable[str] = ()) -> Config:
+    """Read a YAML file, a preset by name, or the defaults (None), then apply `KEY=VALUE`s."""
+    path = None if config is None else _find(str(config))
+    content, lines = yaml_text.read(path) if path else ({}, {})
+    if content is None:
+        content = {}
+    if not isinstance(content, dict):
+        raise UserError(f"{path} should hold `key: value` lines, such as `model_dir: runs/mine`.")
+    for section in ("data", "model", "runtime", "submission"):
+        if section in content and content[section] is None:  # all its lines commented out
+            del content[section]
+    for override in overrides:
+        changed = _override(content, override)
+        lines = {key: line for key, line in lines.items() if key[: len(changed)] != changed}
+    try:
+        loaded = Config.model_validate(content)
+    except ValidationError as error:
+        raise UserError("\n".join(_explain(error, content, path, lines))) from None
+    for index, phase in enumerate(loaded.phases):
+        if unused := sorted(phase.unused_keys() & phase.model_fields_set):
+            terminal.warn(
+                f"phases.{index}: `train: {phase.train}` does not use {', '.join(unused)}."
+            )
+    return loaded
+
+
+def settings(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key, with N for a phase's number, and its pydantic field."""
+    for name, field in section.model_fields.items():
+        key = prefix + (field.alias or name)
+        if name == "phases":
+            yield from settings(typing.get_args(field.annotation)[0], f"{key}.N.")
+        elif isinstance(field.default, Section):
+            yield from settings(type(field.default), f"{key}.")
+        else:
+            yield key, field
+
+
+def _find(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    if name in presets():
+        return presets()[name]
+    raise UserError(f"No config file {name}. Give a YAML file or a preset: {', '.join(presets())}.")
+
+
+def _override(content: dict[str, Any], override: str) -> KeyPath:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise UserError(f"`{override}` is not an override. Write KEY=VALUE, as in seed=1.")
+    path = tuple(key.split("."))
+    if path[0] == "phases" and "phases" not in content:
+        content["phases"] = [{}]
+    node: Any = content
+    for depth, part in enumerate(path):
+        at: Any = part
+        if isinstance(node, list):
+            if not part.isdecimal() or int(part) > len(node):
+                parent = ".".join(path[:depth])
+                raise UserError(
+                    f"{key}: `{parent}` is a list; number it from 0 to {len(node) - 1}."
+                )
+            at = int(part)
+            if at == len(node):
+                node.append(None)
+        if depth == len(path) - 1:
+            node[at] = _override_value(key, text)
+        else:
+            child = node[at] if isinstance(node, list) else node.get(at)
+            node[at] = node = child if isinstance(child, dict | list) else {}
+    return path
+
+
+def _override_value(key: str, text: str) -> Any:
+    is_path = key in ("model_dir", "data.source", "data.exclude", "model.weights")
+    if not text.startswith(("[", "{", "'", '"')):
+        value = yaml_text.scalar(text)
+        return text if is_path and value is not None else value
+    if is_path and (not text.endswith(("]", "'", '"')) or Path(text).exists()):
+        return text
+    return yaml_text.parse(text, f"the override of {key}")[0]
+
+
+def _explain(
+    error: ValidationError, content: Any, path: Path | None, lines: dict[KeyPath, int]
+) -> Iterator[str]:
+    problems: dict[KeyPath, str] = {}
+    for item in error.errors():
+        key = _key_in(content, item["loc"])
+        if item["type"] == "extra_forbidden":
+            problem = f"unknown key. Did you mean {_nearest(key)}?"
+        elif item["type"] == "missing":
+            problem = f"needs `{item['loc'][-1]}`."
+        elif item["type"] == "value_error":
+            problem = f"{item['ctx']['error']}."
+        elif item["type"] == "too_short" and any(k[: len(key)] == key for k in problems):
+            continue  # pydantic counts only the items that were valid
+        else:
+            expected = re.sub(r"^\w+ |a valid ", lambda m: "a " * (m[0] == "a valid "), item["msg"])
+            expected = re.sub(r"dictionary( or instance of \w+)?", "section of keys", expected)
+            expected = expected.replace("tuple", "list").replace("a integer", "a whole number")
+            problem = f"{expected.split(', unable')[0]}; found {reprlib.repr(item['input'])}."
+        # Each form of a setting with several complains; the one that got furthest knows best.
+        if key not in problems or item["type"] == "value_error":
+            problems[key] = problem
+    for key, problem in problems.items():
+        if not any(other != key and other[: len(key)] == key for other in problems):
+            place = f"{path}, line {lines[key]}: " if key and key in lines else ""
+            yield place + (f"{'.'.join(key)}: " if key else "") + problem
+
+
+def _key_in(content: Any, location: tuple[int | str, ...]) -> KeyPath:
+    """The parts of pydantic's `location` that the user wrote, without the names of types."""
+    key = []
+    for part in location:
+        children = dict(enumerate(content)) if isinstance(content, list) else content
+        if isinstance(children, dict) and part in children:
+            content = children[part]
+            key.append(str(part))
+    return tuple(key)
+
+
+def _nearest(key: KeyPath) -> str:
+    number = key[1] if key[0] == "phases" else "0"
+    known = [name.replace(".N.", f".{number}.").split(".") for name, _ in settings()]
+    known += [[name] for name in Config.model_fields] + [["data", "schema"]]
+    if "eval_views" in key[:-1]:
+        known = [[*key[:-1], name] for name in View.model_fields]
+
+    def likeness(candidate: list[str]) -> float:
+        same_section = tuple(candidate[:-1]) == key[:-1]
+        typed = ".".join(candidate) if "." in key[-1] else candidate[-1]
+        return difflib.SequenceMatcher(None, key[-1], typed).ratio() + 0.15 * same_section
+
+    return ".".join(max(known, key=likeness))

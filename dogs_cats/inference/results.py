@@ -1,0 +1,115 @@
+"""What a run leaves behind once its phases stop: model, submission and summary."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dogs_cats.base import files, tables, terminal
+from dogs_cats.config import Config
+from dogs_cats.data.records import UNLABELLED, Records
+from dogs_cats.inference import submission
+from dogs_cats.runs import folder as runs
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.runtime import doctor
+from dogs_cats.runtime.devices import Devices
+from dogs_cats.scoring import calibration
+from dogs_cats.training.state import RunState
+
+
+def held_out_predictions(records: Records, state: RunState) -> HeldOut:
+    assert state.best is not None
+    validation, train = records.splits["validation"], records.splits["train"]
+    parts = [(validation, state.best.predictions, True, True)]
+    if state.out_of_fold is not None:
+        by_best = state.progress.out_of_fold_phase == state.best.evaluation.phase
+        parts.append((train, state.out_of_fold, False, by_best))
+    return HeldOut(
+        np.array([name for split, *_ in parts for name in split.names]),
+        np.concatenate([split.labels for split, *_ in parts]),
+        np.concatenate([predictions for _, predictions, *_ in parts]),
+        np.concatenate([np.full(len(split), flag) for split, _, flag, _ in parts]),
+        np.concatenate([np.full(len(split), flag) for split, *_, flag in parts]),
+    )
+
+
+def write_results(
+    config: Config, records: Records, state: RunState, tested: np.ndarray | None, run: RunFolder
+) -> list[Path]:
+    """`tested` holds the best model's probabilities for the test split. Returns the files."""
+    assert state.best is not None
+    classifier, held_out = state.best.classifier, held_out_predictions(records, state)
+    classifier.save(run.model)
+    held_out.save(run.held_out)
+    heading = ("file", "label", "predicted", "probability")
+    tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
+    written = [run.model, run.held_out, run.suspects]
+    if tested is None:
+        terminal.say("The source has no test images, so there is no submission.")
+    elif not classifier.classes_named:
+        terminal.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
+    elif submission.wanted(records):
+        submission.write(run.submission, records, tested, classifier, config.submission.hard_labels)
+        written.append(run.submission)
+    else:
+        terminal.say("The labelled test images repeat their ids, so there is no submission.")
+
+    scored, prior = held_out.where(held_out.by_best), np.array(classifier.prior)
+    if config.phases[state.best.evaluation.phase].class_weights:
+        prior = np.full(len(prior), 1 / len(prior))
+    if not calibration.beats_prior(scored.probabilities, scored.labels, prior):
+        terminal.warn(
+            "The model does no better than the class prior, that is, than guessing. Check the "
+            "labels (`dogs-cats inspect`), start from model.weights=imagenet, or train for longer."
+        )
+    return written
+
+
+def summarize(
+    config: Config,
+    records: Records,
+    state: RunState,
+    tested: np.ndarray | None,
+    on: Devices,
+    seconds: float,
+) -> dict[str, Any]:
+    assert state.best is not None
+    best, labels = state.best.evaluation, records.splits["test"].labels
+    known = labels != UNLABELLED
+    test = (
+        calibration.score(tested[known], labels[known])
+        if tested is not None and known.any()
+        else None
+    )
+    by_phase = [
+        min(
+            (e for e in state.history if e.phase == phase), key=lambda e: e.validation.log_loss
+        ).validation
+        for phase in sorted({e.phase for e in state.history})
+    ]
+    return {
+        "format_version": runs.FORMAT_VERSION,
+        "finished": state.progress.phase >= len(config.phases),
+        "steps": state.progress.step,
+        "classes": list(records.classes),
+        "images": {name: len(split) for name, split in records.splits.items()},
+        "validation": asdict(best.validation),
+        "cross_validation": best.cross_validation and asdict(best.cross_validation),
+        "test": test and asdict(test),
+        "best": {"phase": best.phase, "step": best.step},
+        "phases": [asdict(scores) for scores in by_phase],
+        "engine": config.engine,
+        "device": on.description,
+        "precision": on.precision,
+        "versions": doctor.versions(),
+        "seconds": round(seconds, 1),
+    }
+
+
+def write_summary(run: RunFolder, summary: dict[str, Any], written: list[Path]) -> dict[str, Any]:
+    """Last of all, since its presence says that the others are whole."""
+    summary = summary | {"files": [path.name for path in written]}
+    files.write_json(run.summary, summary)
+    return summary

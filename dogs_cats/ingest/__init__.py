@@ -1,0 +1,1 @@
+"""From messy input to records."""

@@ -1,0 +1,1 @@
+"""Which split and class each image file has."""

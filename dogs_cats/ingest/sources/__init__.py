@@ -1,0 +1,1 @@
+"""Where files come from: folders, archives, downloads and drawings."""

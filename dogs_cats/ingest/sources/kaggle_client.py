@@ -1,0 +1,74 @@
+"""Downloads and uploads through Kaggle's own client, which is an optional extra."""
+
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dogs_cats.base import signals
+from dogs_cats.base.errors import UserError
+
+_NEW_TOKEN = "Create a token at https://www.kaggle.com/settings"
+
+
+@contextlib.contextmanager
+def _client(slug: str) -> Iterator[Any]:
+    """The client, signed in, with its failures explained. Its chatter is not our result."""
+    with signals.interruptible(), contextlib.redirect_stdout(io.StringIO()):
+        try:
+            import kaggle
+
+            kaggle.api.authenticate()
+        except ImportError:
+            raise UserError(
+                "Kaggle's client is not installed. In the project's folder, run "
+                "pip install '.[kaggle]'; or use Kaggle's web site, and a file on this machine."
+            ) from None
+        except (OSError, ValueError, SystemExit):
+            raise UserError(
+                f"Kaggle's client found no credentials that work. {_NEW_TOKEN}, then set "
+                "KAGGLE_API_TOKEN, or KAGGLE_USERNAME and KAGGLE_KEY, or save ~/.kaggle/kaggle.json."
+            ) from None
+        try:
+            yield kaggle.api
+        except OSError as error:
+            if error.errno:  # the disk, not the request
+                raise
+            raise UserError(
+                f"The request to Kaggle for {slug} failed. {_remedy(slug, error)}"
+            ) from None
+
+
+def _remedy(slug: str, error: OSError) -> str:
+    rules = (
+        f"Accept the competition's rules at https://www.kaggle.com/c/{slug}/rules, and try again."
+    )
+    return {
+        401: f"It rejected the credentials. {_NEW_TOKEN}.",
+        403: "The data set is private, or its name is wrong." if "/" in slug else rules,
+        404: "It has nothing of that name; check the slug in the page's address.",
+    }.get(
+        getattr(getattr(error, "response", None), "status_code", 0),
+        f"Check the network and try again ({error}).",
+    )
+
+
+def download(source: str, folder: Path) -> None:
+    slug = source.removeprefix("kaggle:")
+    if not re.fullmatch(r"[\w-]+(/[\w-]+)?", slug):
+        raise UserError(f"{source}: write kaggle:COMPETITION, or kaggle:OWNER/DATASET.")
+    with _client(slug) as api:
+        fetch = api.dataset_download_files if "/" in slug else api.competition_download_files
+        fetch(slug, path=str(folder), quiet=False)
+
+
+def upload(path: Path, competition: str, description: str) -> None:
+    with _client(competition) as api:
+        answer = api.competition_submit(str(path), description, competition)
+    if not getattr(answer, "ref", None):
+        raise UserError(
+            f"Kaggle did not take {path}: {getattr(answer, 'message', answer)}. "
+            f"Upload it at https://www.kaggle.com/c/{competition}."
+        )

@@ -1,0 +1,165 @@
+"""Another tool's TFRecords, as items for the converter."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dogs_cats.base import terminal
+from dogs_cats.base.errors import UserError
+from dogs_cats.config import Data, Schema
+from dogs_cats.data import images
+from dogs_cats.data.tfrecord import Example
+from dogs_cats.ingest.items import Item, Listing, class_name, name_numbers
+from dogs_cats.ingest.sources.archives import Member
+from dogs_cats.ingest.spool import Spool
+from dogs_cats.ingest.tfrecords import pixels, schemas, shards
+
+Label = int | str | None
+
+
+def label_of(example: Example, schema: Schema) -> Label:
+    """None for a record with no label, or with the label -1."""
+    if schema.label_key is None or schema.label_key not in example:
+        return None
+    values = example[schema.label_key]
+    label = schemas.read_label(values, schema.label_dtype)
+    if label is None:
+        raise UserError(
+            f"`{schema.label_key}` is {terminal.some(values)}, but a class number or a one-hot "
+            "was expected. Correct the record, or set data.schema.label_key."
+        )
+    return None if label == -1 else label
+
+
+def text_of(example: Example, key: str | None) -> str:
+    value = example[key][0] if key and key in example else b""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def picture_of(example: Example, schema: Schema) -> bytes | np.ndarray:
+    """An encoded file, or uint8 pixels."""
+    if schema.image_key not in example:
+        return b""
+    if schema.range:
+        return pixels.decode(example, schema)
+    value = example[schema.image_key][0]
+    return value if isinstance(value, bytes) else b""
+
+
+def list_records(files: list[Member], others: list[Member], data: Data, spool: Spool) -> Listing:
+    survey = schemas.Survey()
+    for _, _, example in shards.examples(files):
+        survey.add(example)
+    schema = schemas.detect(survey, data.record_schema)
+    shown = json.dumps(schemas.as_settings(schema)["data"]["schema"]).replace('"', "")
+    terminal.say(f"Reading {survey.count:,} records as data.schema: {shown}")
+
+    splits = shards.splits(files)
+    items, labels = [], []
+    texts: set[tuple[Label, str]] = set()
+    for shard, number, example in shards.examples(files):
+        place = f"{shard.name}, record {number}"
+        try:
+            picture, label = picture_of(example, schema), label_of(example, schema)
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        if label is not None and (text := text_of(example, schemas.TEXT_KEY)):
+            texts.add((label, class_name(text)))
+        if isinstance(picture, bytes):
+            size, read = len(picture), spool.add(picture)
+        else:
+            size, read = picture.size, partial(_png, spool.add(picture.tobytes()), picture.shape)
+        name = text_of(example, schema.name_key)
+        items.append(Item(name, splits[shard.name], None, size, read, place))
+        labels.append(label)
+
+    _check_labelled(items, labels)
+    numbers = Counter(label for label in labels if isinstance(label, int))
+    names = class_names(numbers, texts, others, data) if numbers else {}
+    for index, label in enumerate(labels):
+        if label is not None:
+            name = names.get(label, str(label)) if isinstance(label, int) else class_name(label)
+            items[index] = replace(items[index], label=name)
+    return Listing(_with_names(items), classes_named=bool(names or not numbers))
+
+
+def _png(read: Callable[[], bytes], shape: tuple[int, ...]) -> bytes:
+    return images.from_pixels(np.frombuffer(read(), np.uint8).reshape(shape))
+
+
+def _check_labelled(items: list[Item], labels: list[Label]) -> None:
+    pairs = [(i, label) for i, label in zip(items, labels, strict=True) if i.split != "test"]
+    bare = [item for item, label in pairs if label is None]
+    if 0 < len(bare) < len(pairs):
+        raise UserError(
+            f"{bare[0].place}: found no label, or the label -1, but expected a class number from 0. "
+            f"{len(bare):,} records are so. Unlabelled ones belong in shards named `test`."
+        )
+
+
+def class_names(
+    numbers: Counter[int], texts: set[tuple[Label, str]], others: list[Member], data: Data
+) -> dict[int, str]:
+    """Each label number's name, from `data.classes`, the records or a labels.txt; else nothing."""
+    first = data.record_schema.first_label
+    own = {label: text for label, text in texts if isinstance(label, int)}
+    if len(own) < len(texts) or len(set(own.values())) < len(own):
+        pairs = terminal.some(sorted(f"{label} is {text}" for label, text in texts), 8)
+        raise UserError(f"The records' labels and class names disagree: {pairs}. Correct them.")
+    if set(own) != set(numbers) or all(text == str(label) for label, text in own.items()):
+        own = {} if data.classes else _names_from_file(numbers, others, first)
+    if not data.classes:
+        if not own:
+            _check_gaps(numbers)
+        return own
+    given = name_numbers(numbers, data.classes, first)
+    if own and given != own and set(given.values()) == set(own.values()):
+        order = ", ".join(own[number] for number in sorted(own))
+        raise UserError(f"data.classes contradicts the records, whose order is {order}. Remove it.")
+    return given
+
+
+def _names_from_file(
+    numbers: Counter[int], others: list[Member], first: int | None
+) -> dict[int, str]:
+    file = next((member for member in others if member.name.endswith("labels.txt")), None)
+    lines = file.read().decode("utf-8-sig", "replace").splitlines() if file else []
+    lines = [line.strip() for line in lines if line.strip()]
+    numbered = [re.fullmatch(r"([0-9]{1,6})\s*:\s*(.+)", line) for line in lines]
+    if lines and all(numbered):
+        names = {int(match[1]): match[2] for match in numbered if match}
+        first = min(names)
+        lines = [names.get(number, str(number)) for number in range(first, max(names) + 1)]
+    return name_numbers(numbers, tuple(lines), first) if lines else {}
+
+
+def _check_gaps(numbers: Counter[int]) -> None:
+    """With no list of classes, a label is out of range if it is rare and far from all the rest."""
+    first = last = 0 if 0 in numbers else 1
+    while last + 1 in numbers:
+        last += 1
+    strays = sum(count for number, count in numbers.items() if not first <= number <= last)
+    if min(numbers) < 0 or (last > first and strays < numbers.total() / 10):
+        name_numbers(numbers, tuple(map(str, range(first, last + 1))), first)
+
+
+def _with_names(items: list[Item]) -> list[Item]:
+    """Records with no name, or with another's, go by their place. Test ones are numbered."""
+    uses = Counter(item.name for item in items)
+    named, position = [], 0
+    for item in items:
+        name = item.name
+        if item.split == "test":
+            position += 1
+            name = name or str(position)
+        elif not name or uses[name] > 1:
+            name = f"{item.place}: {name}" if name else item.place
+        named.append(replace(item, name=name))
+    if any(item.split == "test" and not item.name for item in items):
+        terminal.warn("The test records have no names, so their ids count from 1 in file order.")
+    return named

@@ -1,0 +1,1 @@
+"""What turns images into probabilities, and the features that it does so with."""

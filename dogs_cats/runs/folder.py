@@ -1,0 +1,213 @@
+"""The run folder: whose it is, who holds it, and whether a config may go on with it."""
+
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from dogs_cats.base import files, terminal, yaml_text
+from dogs_cats.base.errors import UserError
+from dogs_cats.config import Config
+from dogs_cats.config.loading import load_config
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+# What may differ on resume. The data's own keys are free in so far as the records stay the same.
+_FREE_KEYS = re.compile(
+    r"model_dir|(runtime|submission)\..*|max_train_.*|log_every_steps|checkpoint_every_.*|"
+    r"keep_checkpoints|profile_steps|phases\.\d+\.batch_size|"
+    r"data\.(source|sha256|exclude|max_skipped_fraction)"
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def held_out(self) -> Path:
+        return self.path / "held_out.npz"
+
+    @property
+    def submission(self) -> Path:
+        return self.path / "submission.csv"
+
+    @property
+    def suspects(self) -> Path:
+        return self.path / "suspects.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    def marker(self) -> dict[str, Any] | None:
+        """None unless this folder is a run."""
+        marker = files.read_marker(self.path / files.RUN_MARKER)
+        if marker and marker["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format_version {marker['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}. Upgrade dogs-cats."
+            )
+        return marker
+
+    def read_summary(self) -> dict[str, Any]:
+        return json.loads(self.summary.read_bytes())
+
+    def read_config(self) -> Config:
+        return load_config(self.config)
+
+    def _write_marker(self, **facts: str) -> None:
+        header = {"made_by": "dogs_cats", "format_version": FORMAT_VERSION}
+        files.write_json(self.path / files.RUN_MARKER, header | facts)
+
+    def _holds_others_files(self) -> bool:
+        names = (path.name for path in self.path.glob("*"))
+        return any(not name.startswith(".") and not name.endswith(".log") for name in names)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other processes, making it if need be."""
+        if self.path.is_file() or (not self.marker() and self._holds_others_files()):
+            raise UserError(
+                f"model_dir: {self.path} already exists and is not a run of dogs_cats, so it is "
+                "left alone. Choose a new or empty folder."
+            )
+        existed = self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is already training in {self.path}. "
+                "Wait for it, stop it, or choose another model_dir."
+            ) from None
+        try:
+            for partial in [*self.path.glob(".*"), *self.checkpoints.glob(".*")]:
+                if partial.suffix == files.PARTIAL:  # a killed process was writing it
+                    partial.unlink()
+            yield
+        finally:
+            lock.release()
+            if not self.marker():  # nothing began, so leave nothing behind
+                with suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    if not existed:
+                        self.path.rmdir()
+
+    def _refusal(self, differences: list[str]) -> UserError:
+        return UserError(
+            f"{self.path} holds a run with other settings:\n  "
+            + "\n  ".join(differences)
+            + "\nChoose another model_dir, or add --restart to move that run aside."
+        )
+
+    def check_config(self, config: Config) -> None:
+        """Raises UserError unless `config` may go on with what is here."""
+        if not self.config.exists():
+            return
+        saved = self.read_config()
+        old, new = flatten(saved.as_dict()), flatten(config.as_dict())
+        differences = [
+            f"{key}: was {old[key]}, now {new[key]}"
+            for key in old
+            if key in new and old[key] != new[key] and not _FREE_KEYS.fullmatch(key)
+        ]
+        if len(config.phases) < len(saved.phases):
+            differences.append(f"phases: was {len(saved.phases)} long, now {len(config.phases)}")
+        if differences:
+            raise self._refusal(differences)
+
+    def check_records(self, digest: str) -> None:
+        marker = self.marker()
+        if marker and self.config.exists() and marker["records_digest"] != digest:
+            raise self._refusal(["data.source: its images or labels are not those of the run"])
+
+    def is_finished(self, config: Config) -> bool:
+        """Whether every phase of `config` is done and its results are here."""
+        if not (self.summary.exists() and self.config.exists()):
+            return False
+        summary, saved = self.read_summary(), self.read_config()
+        same = len(saved.phases) == len(config.phases) and saved.submission == config.submission
+        return (
+            same and summary["finished"] and all((self.path / n).exists() for n in summary["files"])
+        )
+
+    def begin(self, config: Config, records_folder: Path, records_digest: str) -> None:
+        """Record what is about to train. The summary goes first, since it means "done"."""
+        self.summary.unlink(missing_ok=True)
+        if not self.config.exists():  # checkpoints mean nothing without their config
+            self.move_aside()
+        self._write_marker(records=str(records_folder), records_digest=records_digest)
+        files.write_text(self.config, yaml_text.dump(config.as_dict()))
+
+    def move_aside(self) -> None:
+        """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
+        entries = [
+            *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
+            *(self.submission, self.suspects, self.report, self.config),
+        ]
+        if entries := [entry for entry in entries if entry.exists()]:
+            path = self.path.resolve()
+            beside = (path.with_name(f"{path.name}.old-{n}") for n in itertools.count(1))
+            aside = next(folder for folder in beside if not folder.exists())
+            aside.mkdir()
+            shutil.copy(self.path / files.RUN_MARKER, aside)
+            for entry in entries:
+                shutil.move(entry, aside)
+            terminal.say(f"Moved the old run to {aside}")
+
+
+def finished_run(path: str | Path) -> RunFolder:
+    """A run that has a model to predict with."""
+    run = RunFolder(Path(path).expanduser())
+    if not run.marker():
+        problem = "is not a run folder" if run.path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. Give the model_dir of a run, such as runs/kaggle.")
+    if not run.model.exists():
+        raise UserError(f"{path} has no model yet. Run its training command again to finish it.")
+    return run
+
+
+def flatten(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's settings by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in content.items():
+        if key == "phases":
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and key != "batch_size":
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

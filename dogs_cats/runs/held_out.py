@@ -1,0 +1,64 @@
+"""A run's predictions for labelled images that it did not train on."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dogs_cats.base import files
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    names: np.ndarray
+    labels: np.ndarray
+    probabilities: np.ndarray
+    is_validation: np.ndarray
+    """False for a training image, which was predicted out of fold."""
+    by_best: np.ndarray
+    """Whether the prediction comes from the phase whose model the run kept."""
+
+    def where(self, rows: np.ndarray) -> "HeldOut":
+        return HeldOut(**{name: values[rows] for name, values in vars(self).items()})
+
+    def scored(self) -> "HeldOut":
+        """The rows behind the run's `validation` figures."""
+        return self.where(self.is_validation if self.is_validation.any() else self.by_best)
+
+    def suspects(self, classes: tuple[str, ...]) -> list[tuple[str, str, str, float]]:
+        """(file, label, likeliest other class, its probability), the most doubtful label first."""
+        others = self.probabilities.copy()
+        others[np.arange(len(others)), self.labels] = 0
+        rows = zip(
+            self.names.tolist(),
+            self.labels,
+            others.argmax(axis=1),
+            others.max(axis=1).tolist(),
+            strict=True,
+        )
+        named = [(name, classes[label], classes[other], p) for name, label, other, p in rows]
+        return sorted(named, key=lambda row: (-row[3], row[0]))
+
+    def save(self, path: Path) -> None:
+        with files.atomic(path) as file:
+            np.savez_compressed(file, **asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "HeldOut":
+        with np.load(path) as arrays:
+            return cls(**arrays)
+
+
+def shared_rows(held_out: Sequence[HeldOut]) -> list[HeldOut]:
+    """Each run's predictions for the images that all of them held out, in one order."""
+    own = [each.where(each.by_best) for each in held_out]
+    rows = [
+        {key: row for row, key in enumerate(zip(each.names, each.labels, strict=True))}
+        for each in own
+    ]
+    shared = sorted(set.intersection(*map(set, rows)))
+    return [
+        each.where(np.array([row_of[key] for key in shared], int))
+        for each, row_of in zip(own, rows, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Devices, CUDA, hosts, and the checks of them."""

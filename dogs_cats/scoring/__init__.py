@@ -1,0 +1,1 @@
+"""Calibration, metrics and intervals, in NumPy alone."""

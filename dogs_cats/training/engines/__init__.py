@@ -1,0 +1,1 @@
+"""What takes gradient steps: the native engine, and the Estimator."""
