@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dogs_cats.base import signals, terminal
+from dogs_cats.base import cache, signals, terminal
 from dogs_cats.base.errors import Stopped, TrainingError, UserError
+from dogs_cats.base.text import printable
 
 app = typer.Typer(
     help="Train an image classifier on TensorFlow, from the download to the submission.",
@@ -25,7 +26,7 @@ Run = Annotated[str, typer.Argument(help="A run folder.")]
 
 
 def _print(text: str) -> None:
-    print(terminal.printable(text))
+    print(printable(text))
 
 
 def _score_line(name: str, scores: dict[str, Any]) -> str:
@@ -238,21 +239,21 @@ def main(arguments: list[str] | None = None) -> None:
     message, status = None, 0
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with signals.handled():
+    with signals.handled(), cache.holding():
         try:
             command = typer.main.get_command(app)
             command.main(arguments, "dogs-cats")
         except Stopped as stop:
             message, status = "Stopped. Run the same command again to go on.", stop.exit_status
         except UserError as error:
-            message, status = f"Error: {error}", 2
+            message, status = str(error), 2
         except TrainingError as error:
-            terminal.say(f"Error: {error}", "red")
+            terminal.message("error", str(error))
             os._exit(1)  # TensorFlow's orderly exit would wait for the host that is gone
         except OSError as error:
             if not (about := _about_disk(error)):
                 raise
-            message, status = f"Error: {about}", 2
+            message, status = about, 2
         if message:
-            terminal.say(message, "red" if status == 2 else None)
+            terminal.message("error" if status == 2 else "note", message)
     sys.exit(status)

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from dogs_cats.base import signals, terminal
+from dogs_cats.base import cache, messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
@@ -30,7 +30,7 @@ def train_and_evaluate(
     run = RunFolder(Path(config.model_dir).expanduser())
     if config.engine == "estimator":
         require_estimator(cluster.count)
-    with signals.handled(), run.claimed() if cluster.is_chief else nullcontext():
+    with signals.handled(), cache.holding(), run.claimed() if cluster.is_chief else nullcontext():
         if not restart:
             run.check_config(config)
             if run.is_finished(config):
@@ -48,7 +48,7 @@ def _train(
 
     started, extractor = time.monotonic(), Extractor(on)
     records = store.prepare_records(config.data)
-    terminal.say(
+    messages.say(
         f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
     )
     loop.check_phases(config, records, on)
@@ -76,7 +76,7 @@ def _resolved(config: Config) -> Config:
     """With absolute paths, so that the saved config reproduces the run from anywhere."""
     paths = tuple(map(locations.absolute, config.data.sources))
     if config.use_synthetic_data:
-        terminal.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
+        messages.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
         paths = paths or (f"{locations.DRAWN}1000",)
     data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
     if data.exclude:
@@ -93,7 +93,7 @@ def _already_finished(config: Config, run: RunFolder) -> dict[str, Any]:
         records = store.prepare_records(config.data)  # the source may be gone by now
     if records:
         run.check_records(records.manifest["digest"])
-    terminal.say(f"{run.path} is already finished. Append a phase to go on, or add --restart.")
+    messages.say(f"{run.path} is already finished. Append a phase to go on, or add --restart.")
     return run.read_summary()
 
 
@@ -104,7 +104,7 @@ def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> Ru
         run.check_records(records.manifest["digest"])
         state = checkpoints.load_newest(run.checkpoints)
     if state:
-        terminal.say(f"Resuming from step {state.progress.step}")
+        messages.say(f"Resuming from step {state.progress.step}")
     else:
         model, trained_here = pretrained.initial_model(config.model, records.classes, config.seed)
         state = RunState(model, Progress(saw_labels=trained_here))

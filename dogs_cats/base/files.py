@@ -1,32 +1,22 @@
-"""Atomic writes, locks and the cache folder."""
+"""Atomic writes, and the marks by which this program knows its own folders."""
 
-import hashlib
 import json
+import lzma
 import os
+import tarfile
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import filelock
-import platformdirs
-
-from dogs_cats.base import signals, terminal
-
 PARTIAL = ".partial"
 RUN_MARKER = "run.json"
 RECORDS_MARKER = "manifest.json"
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("DOGS_CATS_CACHE") or platformdirs.user_cache_dir("dogs_cats", False)
-    return Path(chosen).expanduser().absolute()
-
-
-def cache_key(*parts: object) -> str:
-    """A short name that changes when any of the JSON-like `parts` does."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+READ_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+"""What reading from a damaged archive raises."""
 
 
 def read_marker(path: Path) -> dict[str, Any] | None:
@@ -64,22 +54,3 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
-
-
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Wait until no other process is making `path`. A killed holder releases the lock."""
-    locks = cache_folder() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    name = path.relative_to(cache_folder()) if path.is_relative_to(cache_folder()) else path
-    lock = filelock.FileLock(locks / cache_key(str(name)))  # hosts may mount the cache anywhere
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        terminal.say(f"Waiting for another process, which is making {path}")
-        with signals.interruptible():
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

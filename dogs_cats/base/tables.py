@@ -9,7 +9,8 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import files
+from dogs_cats.base.text import printable
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -43,7 +44,7 @@ def write_file(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def padded(cells: Sequence[str], widths: Sequence[int]) -> str:
-    texts = map(terminal.printable, (cell.replace("\n", "\\n") for cell in cells))
+    texts = map(printable, (cell.replace("\n", "\\n") for cell in cells))
     return "  ".join(
         t + " " * (w - cell_len(t)) for t, w in zip(texts, widths, strict=True)
     ).rstrip()

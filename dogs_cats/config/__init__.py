@@ -1,17 +1,8 @@
 """Settings, and how they are loaded."""
 
-from dogs_cats.config.settings import (
-    Config,
-    Data,
-    ModelChoice,
-    Phase,
-    Precision,
-    Runtime,
-    Schema,
-    Section,
-    Submission,
-    View,
-)
+from dogs_cats.config.data import Data, Schema, Submission
+from dogs_cats.config.settings import Config, ModelChoice, Phase, Runtime, View
+from dogs_cats.config.values import Precision, Section
 
 __all__ = [
     "Config",

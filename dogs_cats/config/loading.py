@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dogs_cats.base import terminal, yaml_text
+from dogs_cats.base import messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.yaml_text import KeyPath
 from dogs_cats.config import Config, Section, View
@@ -44,7 +44,7 @@ def load_config(config: str | Path | None, overrides: Iterable[str] = ()) -> Con
         raise UserError("\n".join(_explain(error, content, path, lines))) from None
     for index, phase in enumerate(loaded.phases):
         if unused := sorted(phase.unused_keys() & phase.model_fields_set):
-            terminal.warn(
+            messages.warn(
                 f"phases.{index}: `train: {phase.train}` does not use {', '.join(unused)}."
             )
     return loaded

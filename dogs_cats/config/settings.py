@@ -1,138 +1,29 @@
-"""Every setting, with its default and its description."""
+"""The settings of a run, each with its default and its description."""
 
-import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
 
+from dogs_cats.config.data import Data, Submission
+from dogs_cats.config.values import (
+    BelowOne,
+    Count,
+    ImageSize,
+    Number,
+    PathText,
+    Positive,
+    Precision,
+    Section,
+    Share,
+    Whole,
+    listed,
+)
 from dogs_cats.models.architectures import architecture
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _path_text(value: str) -> str:
-    if not value.strip() or re.search(r"[\x00-\x1f]", value):
-        raise ValueError("should be a path; put one with backslashes in single quotes")
-    return value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Whole = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(gt=0, lt=2**62), BeforeValidator(_not_boolean)]
-Number = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
-BelowOne = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_boolean)]
-Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
-PathText = Annotated[
-    str,
-    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
-    AfterValidator(_path_text),
-]
-ImageSize = Annotated[Count, Field(ge=8, le=4096)]
-NumberType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
-Precision = Literal["float32", "bfloat16", "float16"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        protected_namespaces=(),
-    )
-
-
-class Schema(Section):
-    """How to read another tool's TFRecords. What is left out is detected."""
-
-    image_key: str | None = None
-    """The feature that holds the image."""
-    label_key: str | None = None
-    """The feature that holds the label."""
-    name_key: str | None = None
-    """The feature that holds the file name or id."""
-    shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = None
-    """Bare pixels: `[height, width, channels]`, in that order even if stored channels first."""
-    dtype: NumberType | None = None
-    """Bare pixels: their number type."""
-    range: tuple[float, float] | None = None
-    """Bare pixels: the values of black and white, such as `[-1, 1]`."""
-    channels_first: bool | None = None
-    """Bare pixels: true if stored one colour plane after another, as CIFAR is."""
-    channel_order: Literal["rgb", "bgr"] = "rgb"
-    """Bare pixels: `bgr` for what OpenCV wrote."""
-    label_dtype: NumberType | Literal["text"] | None = None
-    """A label stored as bytes: its number type, or `text`."""
-    first_label: Whole | None = None
-    """The number of the first class, usually 0 or 1."""
-
-    @field_validator("range")
-    @classmethod
-    def _rising(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
-        if value and value[0] >= value[1]:
-            raise ValueError("should be [black, white], the lower number first")
-        return value
-
-
-class Data(Section):
-    source: PathText | Annotated[tuple[PathText, ...], Field(min_length=1)] | None = None
-    """An archive, a folder, an https URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
-    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
-    """The checksum that a download must have."""
-    validation_fraction: BelowOne = 0.1
-    """The share of each class held out, where the source has no validation split."""
-    fold: Whole | None = None
-    """For k-fold training: hold out this one of `folds` parts, from 0, as the validation split."""
-    folds: Annotated[Count, Field(ge=2)] = 5
-    """The number of parts for `fold`."""
-    exclude: PathText | None = None
-    """A CSV file, such as an edited `suspects.csv`, whose `file` column lists images to leave out."""
-    split_seed: Whole = 0
-    """Seeds the validation split, the sample and the order of the records."""
-    max_images: Annotated[Count, Field(ge=2)] | None = None
-    """For a quick try: a stratified sample of this many labelled images, and as many test ones."""
-    max_skipped_fraction: Annotated[Number, Field(le=1)] = 0.05
-    """Stop if more than this share of a split is unreadable."""
-    classes: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
-    """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
-    label_column: str | None = None
-    """The column of a CSV file that holds the labels, where that is not plain."""
-    record_schema: Schema = Field(default=Schema(), alias="schema")
-
-    @field_validator("classes")
-    @classmethod
-    def _distinct(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if names and len(set(names)) < len(names):
-            raise ValueError("should name each class once")
-        return names
-
-    @model_validator(mode="after")
-    def _fold_exists(self) -> Self:
-        if self.fold is not None and self.fold >= self.folds:
-            raise ValueError(f"with {self.folds} folds, `fold` should be 0 to {self.folds - 1}")
-        return self
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return (self.source,) if isinstance(self.source, str) else self.source or ()
 
 
 class ModelChoice(Section):
@@ -170,7 +61,7 @@ class Phase(Section):
 
     folds: Annotated[Count, Field(ge=2)] = 5
     """Folds of the cross-validation."""
-    c_values: Annotated[tuple[Positive, ...], Field(min_length=1), BeforeValidator(_listed)] = (
+    c_values: Annotated[tuple[Positive, ...], Field(min_length=1), BeforeValidator(listed)] = (
         1.0,
         3.0,
         10.0,
@@ -199,7 +90,7 @@ class Phase(Section):
     """The length of the linear warm-up; null is a tenth of the phase."""
     schedule: Literal["cosine", "step", "constant"] = "cosine"
     """The rate after warm-up: `cosine`, `step` or `constant`."""
-    decay_epochs: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = ()
+    decay_epochs: Annotated[tuple[Positive, ...], BeforeValidator(listed)] = ()
     """For `step`: the epochs at which the rate falls."""
     decay_factor: Share = 0.1
     """For `step`: what the rate is multiplied by each time."""
@@ -273,11 +164,6 @@ class Runtime(Section):
     """Threads within one operation; null is one a core."""
     inter_op_threads: Count | None = None
     """Operations that run at the same time; null is 2 on a lone CPU, else TensorFlow's choice."""
-
-
-class Submission(Section):
-    hard_labels: bool = False
-    """Write 0 or 1, as the 2013 competition scores, in place of P(dog)."""
 
 
 class Config(Section):

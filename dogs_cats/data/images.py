@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from dogs_cats.ingest.sources.archives import READ_ERRORS
+from dogs_cats.base.files import READ_ERRORS
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 256 * 2**20

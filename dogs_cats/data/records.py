@@ -1,38 +1,71 @@
 """A records folder: shards with TF-slim's keys, and the manifest that describes them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dogs_cats.base import files
+from dogs_cats.base import cache, files, signals
 from dogs_cats.base.errors import UserError
-from dogs_cats.data import tfrecord
-from dogs_cats.ingest.items import SPLITS
-from dogs_cats.ingest.sources import archives
-from dogs_cats.ingest.tfrecords import shards
+from dogs_cats.data import index, tfrecord
 
 FORMAT_VERSION = 1
+SPLITS = ("train", "validation", "test")
 UNLABELLED = -1
 
 
-@dataclass(frozen=True)
 class Split:
-    """One split, with names and labels in the order of its shards."""
+    """One split, in the order of its shards. Only `read` and `verify` open those."""
 
-    files: tuple[str, ...]
-    names: tuple[str, ...] = field(repr=False)
-    labels: np.ndarray = field(repr=False)
-    digest: str
-    """Of the images and their order, not of the labels."""
+    def __init__(self, shards: dict[Path, index.Shard]) -> None:
+        self._shards = shards
+        self.files = tuple(map(str, shards))
+        self.names = tuple(name for shard in shards.values() for name in shard.names)
+        self.labels = np.concatenate([np.empty(0, np.int32), *self._columns("label")])
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __deepcopy__(self, memo: object) -> "Split":
-        return self  # an Estimator copies its params again and again
+    def _columns(self, name: str) -> list[np.ndarray]:
+        return [shard.rows[name] for shard in self._shards.values()]
+
+    @cached_property
+    def digests(self) -> list[bytes]:
+        """Of each image's content."""
+        return [digest for column in self._columns("digest") for digest in column.tolist()]
+
+    @cached_property
+    def _places(self) -> list[tuple[Path, int, int]]:
+        """Each record's shard, its number there, and its offset."""
+        return [
+            (path, number, offset)
+            for path, sizes in zip(self._shards, self._columns("size"), strict=True)
+            for number, offset in enumerate((sizes.cumsum() - sizes).tolist(), 1)
+        ]
+
+    def read(self, row: int) -> bytes:
+        """One encoded image. Raises UserError, naming the shard, if it is damaged."""
+        path, number, offset = self._places[row]
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                payload = next(tfrecord.plain_payloads(file), None)
+            if payload is None:
+                raise tfrecord.DamageError("is missing, as the file is cut short")
+            encoded = tfrecord.parse(payload).get("image/encoded", [b""])[0]
+            if not isinstance(encoded, bytes) or index.image_digest(encoded) != self.digests[row]:
+                raise tfrecord.DamageError("is not the one that was written")
+        except tfrecord.DamageError as error:
+            raise index.damaged(path, f"record {number} {error}") from None
+        return encoded
+
+    def verify(self) -> None:
+        """Raises UserError, naming the shard, for damage that left its size and time alone."""
+        for path, shard in self._shards.items():
+            signals.check()
+            index.verify(path, shard)
 
 
 @dataclass(frozen=True)
@@ -41,6 +74,9 @@ class Records:
     manifest: dict[str, Any] = field(repr=False)
     splits: dict[str, Split] = field(repr=False)
     """All three, though some may be empty."""
+
+    def __deepcopy__(self, memo: object) -> "Records":
+        return self  # an Estimator copies its params again and again
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -61,16 +97,12 @@ class Records:
 
     def images(self, names: set[str]) -> dict[str, bytes]:
         """The encoded images of these labelled examples."""
-        found = {}
-        for split in (self.splits["validation"], self.splits["train"]):
-            if names & set(split.names):
-                members = [archives.file_member(Path(file), file) for file in split.files]
-                for name, (_, _, example) in zip(
-                    split.names, shards.examples(members), strict=True
-                ):
-                    if name in names and isinstance(encoded := example["image/encoded"][0], bytes):
-                        found[name] = encoded
-        return found
+        return {
+            name: split.read(row)
+            for split in (self.splits["validation"], self.splits["train"])
+            for row, name in enumerate(split.names)
+            if name in names
+        }
 
     def unreadable(self, split: str) -> list[str]:
         skipped = self.manifest["skipped"]
@@ -91,35 +123,33 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def open_records(folder: Path) -> Records:
-    """Reads every record once, so that damage shows now and not in the middle of training."""
+    """From the index. A shard that has changed since, or that has no index, is read and checked."""
+    cache.hold(folder)
     manifest = read_manifest(folder)
     if manifest is None:
         raise UserError(f"{folder} holds no records. Write them with `dogs-cats convert`.")
-    splits = {}
+    indexed, splits = index.read(folder, manifest["digest"]), {}
     for name in SPLITS:
-        described = manifest["splits"].get(name, {"count": 0, "files": [], "digest": ""})
-        paths = [folder / file for file in described["files"]]
-        rows = list(_names_and_labels(paths))
-        if len(rows) != described["count"]:
+        described = manifest["splits"].get(name, {"count": 0, "files": []})
+        shards = {folder / f: _shard(folder / f, indexed.get(f)) for f in described["files"]}
+        split = splits[name] = Split(shards)
+        if len(split) != described["count"]:
             raise UserError(
-                f"{folder}: the {name} shards hold {len(rows):,} good records, but the manifest "
+                f"{folder}: the {name} shards hold {len(split):,} good records, but the manifest "
                 f"lists {described['count']:,}. One is cut short or replaced; convert again."
             )
-        labels = np.array([label for _, label in rows], np.int32)
-        names = tuple(name for name, _ in rows)
-        splits[name] = Split(tuple(map(str, paths)), names, labels, described["digest"])
     return Records(folder, manifest, splits)
 
 
-def _names_and_labels(paths: list[Path]) -> Iterator[tuple[str, int]]:
-    for path in paths:
-        if not path.is_file():
-            raise UserError(f"The shard {path} is missing. Copy it back, or convert again.")
-    members = [archives.file_member(path, str(path)) for path in paths]
-    for _, _, example in shards.examples(members):
-        (name,), (label,) = example["image/filename"], example["image/class/label"]
-        assert isinstance(name, bytes) and isinstance(label, int)
-        yield name.decode(), label
+def _shard(path: Path, indexed: index.Shard | None) -> index.Shard:
+    signals.check()
+    if not path.is_file():
+        raise UserError(f"The shard {path} is missing. Copy it back, or convert again.")
+    if indexed is None:
+        return index.scan(path)
+    if not index.looks_unchanged(path, indexed):
+        index.verify(path, indexed)
+    return indexed
 
 
 def record(

@@ -1,30 +1,13 @@
-"""Seeded, stratified choices of images: a sample, the validation split, and folds."""
+"""Seeded, stratified choices of images: the validation split, and folds."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from dogs_cats.ingest.items import Item, natural_key
-
 
 def shuffle_key(seed: int, purpose: str, name: str) -> bytes:
     """Sorting by this shuffles, the same on every machine and with every library version."""
     return hashlib.blake2b(f"{seed} {purpose} {name}".encode(), digest_size=8).digest()
-
-
-def sample(items: list[Item], most: int, seed: int) -> list[Item]:
-    """`most` labelled images, in each class's and split's share, and the first `most` test ones."""
-    strata = defaultdict(list)
-    for item in items:
-        if item.split != "test":
-            strata[item.split, item.label].append(item)
-    ranked = []
-    for members in strata.values():
-        members.sort(key=lambda item: shuffle_key(seed, "sample", item.name))
-        ranked += [(rank / len(members), item.name, item) for rank, item in enumerate(members)]
-    ranked.sort(key=lambda entry: entry[:2])
-    tests = sorted((i for i in items if i.split == "test"), key=lambda i: natural_key(i.name))
-    return [item for _, _, item in ranked[:most]] + tests[:most]
 
 
 def _groups_by_class(

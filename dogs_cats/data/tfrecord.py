@@ -64,6 +64,11 @@ def payloads(file: IO[bytes]) -> Iterator[bytes]:
     stream: Any = file
     if kind in ("GZIP", "ZLIB"):
         stream = gzip.GzipFile(fileobj=file) if kind == "GZIP" else _ZlibReader(file)
+    yield from plain_payloads(stream)
+
+
+def plain_payloads(stream: IO[bytes]) -> Iterator[bytes]:
+    """As `payloads`, for a stream that is not compressed, from wherever it stands."""
     try:
         while header := stream.read(12):
             if len(header) < 12:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.inference import submission, trained
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.runs import folder as runs
@@ -25,8 +26,8 @@ def submit(paths: Sequence[str], source: str | None, out: Path, hard_labels: boo
             raise UserError(f"{path}: {submission.UNNAMED_CLASSES}")
         if classifier.classes != first.classes:
             raise UserError(
-                f"{path} has the classes {terminal.some(classifier.classes)}, but {paths[0]} has "
-                f"{terminal.some(first.classes)}. Blend only runs with the same classes."
+                f"{path} has the classes {some(classifier.classes)}, but {paths[0]} has "
+                f"{some(first.classes)}. Blend only runs with the same classes."
             )
     records = (
         trained.other_records(folders[0], source, "submit")
@@ -54,13 +55,13 @@ def blend_scale(held_out: Sequence[HeldOut]) -> float:
     shared = shared_rows(held_out)
     labels = shared[0].labels
     if len(labels) < _FEWEST_TO_RECALIBRATE:
-        terminal.say("The runs hold out different images, so each keeps its own calibration.")
+        messages.say("The runs hold out different images, so each keeps its own calibration.")
         return 1.0
     logits = np.log([each.probabilities for each in shared]).mean(axis=0)
     scale = calibration.fit_scale(logits, labels)
     blended = calibration.score(calibration.probabilities(logits, scale), labels).log_loss
     alone = (f"{calibration.score(each.probabilities, labels).log_loss:.4f}" for each in shared)
-    terminal.say(
+    messages.say(
         f"On {len(labels):,} held-out images the blend's log loss is {blended:.4f}; "
         f"alone, the runs have {', '.join(alone)}."
     )

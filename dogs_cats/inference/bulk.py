@@ -3,16 +3,17 @@
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from rich.cells import cell_len
 
-from dogs_cats.base import tables, terminal
+from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import natural_key, some
 from dogs_cats.data import images
 from dogs_cats.inference.trained import TrainedRun, load_run, predict_each
-from dogs_cats.ingest.items import natural_key
 from dogs_cats.ingest.layouts import detection
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer, Member
@@ -25,7 +26,7 @@ def predict(run_path: str, paths: Sequence[str], out: Path | None) -> None:
     with Explorer() as explorer:
         members = [member for path in paths for member in _images(path, explorer)]
         if not members:
-            raise UserError(f"Found no images in {terminal.some(paths)}.")
+            raise UserError(f"Found no images in {some(paths)}.")
         on_terminal = out is None and sys.stdout.isatty()
         rows = _rows(run, members, show_bar=not on_terminal)
         heading = ["file", "label", *run.classes]
@@ -55,11 +56,12 @@ def _images(text: str, explorer: Explorer) -> list[Member]:
 def _rows(run: TrainedRun, members: list[Member], show_bar: bool) -> Iterator[list[object]]:
     readers = ((m.name, partial(images.read_limited, m.size, m.read)) for m in members)
     labelled = 0
-    with terminal.Bar("Predicting", len(members), shown=show_bar) as bar:
+    bar = messages.progress("Predicting", len(members)) if show_bar else nullcontext(lambda _: None)
+    with bar as advance:
         for name, result in predict_each(run, readers):
-            bar.advance()
+            advance(1)
             if isinstance(result, str):
-                terminal.warn(f"Skipped {name}: {result}.")
+                messages.warn(f"Skipped {name}: {result}.")
             else:
                 labelled += 1
                 yield [name, run.classes[result.argmax()], *result.tolist()]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats.base import files, tables, terminal
+from dogs_cats.base import files, messages, tables
 from dogs_cats.config import Config
 from dogs_cats.data.records import UNLABELLED, Records
 from dogs_cats.inference import submission
@@ -47,20 +47,20 @@ def write_results(
     tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
     written = [run.model, run.held_out, run.suspects]
     if tested is None:
-        terminal.say("The source has no test images, so there is no submission.")
+        messages.say("The source has no test images, so there is no submission.")
     elif not classifier.classes_named:
-        terminal.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
+        messages.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
     elif submission.wanted(records):
         submission.write(run.submission, records, tested, classifier, config.submission.hard_labels)
         written.append(run.submission)
     else:
-        terminal.say("The labelled test images repeat their ids, so there is no submission.")
+        messages.say("The labelled test images repeat their ids, so there is no submission.")
 
     scored, prior = held_out.where(held_out.by_best), np.array(classifier.prior)
     if config.phases[state.best.evaluation.phase].class_weights:
         prior = np.full(len(prior), 1 / len(prior))
     if not calibration.beats_prior(scored.probabilities, scored.labels, prior):
-        terminal.warn(
+        messages.warn(
             "The model does no better than the class prior, that is, than guessing. Check the "
             "labels (`dogs-cats inspect`), start from model.weights=imagenet, or train for longer."
         )

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats.base import tables, terminal
+from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import natural_key, some
 from dogs_cats.data.records import Records
-from dogs_cats.ingest.items import image_id, natural_key
+from dogs_cats.ingest.items import image_id
 from dogs_cats.predictors.classifier import Classifier
 
 UNNAMED_CLASSES = (
@@ -31,7 +32,7 @@ def check_template(records: Records) -> None:
     theirs = set(map(image_id, template["ids"].split("\n")))
     gaps = {"have no test image": theirs - ours, "are not in it": ours - theirs}
     if problems := [
-        f"{len(ids):,} ids {what} ({terminal.some(sorted(ids, key=natural_key))})"
+        f"{len(ids):,} ids {what} ({some(sorted(ids, key=natural_key))})"
         for what, ids in gaps.items()
         if ids
     ]:
@@ -50,7 +51,7 @@ def write(
     check_template(records)
     rows = dict(zip(map(image_id, records.splits["test"].names), predicted, strict=True))
     if unreadable := records.unreadable("test"):
-        terminal.warn(f"Unreadable test images get the class prior: {terminal.some(unreadable)}.")
+        messages.warn(f"Unreadable test images get the class prior: {some(unreadable)}.")
         rows |= {image_id(name): np.array(by.prior) for name in unreadable}
     two = len(by.classes) == 2
     scored = by.classes.index("dog") if "dog" in by.classes else 1
@@ -69,4 +70,4 @@ def write(
     body = ([spelled.get(key, key), *cells(rows[key])] for key in sorted(rows, key=natural_key))
     tables.write_file(path, [heading, *body])
     if two and "dog" not in by.classes:
-        terminal.say(f"In {path.name}, `label` is for the class {by.classes[scored]}.")
+        messages.say(f"In {path.name}, `label` is for the class {by.classes[scored]}.")

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from dogs_cats.base import terminal
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
+from dogs_cats.base.text import some
 from dogs_cats.config import Runtime
 from dogs_cats.config.loading import load_config
 from dogs_cats.data import images as cleaning
@@ -87,8 +87,8 @@ class TrainedRun:
             found = other_records(self._folder, str(source), "evaluate", overrides)
             if unknown := [name for name in found.classes if name not in self.classes]:
                 raise UserError(
-                    f"{source} has classes that the run does not: {terminal.some(unknown)}. "
-                    f"Its own are {terminal.some(self.classes, 10)}. Rename or remove the others; "
+                    f"{source} has classes that the run does not: {some(unknown)}. "
+                    f"Its own are {some(self.classes, 10)}. Rename or remove the others; "
                     "if they are label numbers, name them with data.classes=[...]."
                 )
             numbers = np.array([self.classes.index(name) for name in found.classes])

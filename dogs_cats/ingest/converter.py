@@ -1,7 +1,6 @@
 """From a listing of images to shuffled shards and their manifest."""
 
 import hashlib
-import os
 import re
 import unicodedata
 import warnings
@@ -13,13 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import cache, files, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
+from dogs_cats.base.text import natural_key, some
 from dogs_cats.config import Data
-from dogs_cats.data import images, records, splits
+from dogs_cats.data import images, index, records, splits
+from dogs_cats.data.records import SPLITS
 from dogs_cats.ingest import duplicates
-from dogs_cats.ingest.items import SPLITS, Item, Listing, natural_key
+from dogs_cats.ingest.items import Item, Listing
 from dogs_cats.ingest.spool import Spool
 
 IMAGES_PER_SHARD = 256
@@ -96,7 +97,7 @@ def _clean(spool: Spool, item: Item) -> _Cleaned | str:
     image = images.try_clean(partial(images.read_limited, item.size, item.read))
     if isinstance(image, str):
         return image
-    digest = hashlib.sha1(image.encoded, usedforsecurity=False).digest()
+    digest = index.image_digest(image.encoded)
     size, read = (image.height, image.width), spool.add(image.encoded)
     return _Cleaned(item, item.split, read, image.format, size, digest, image.thumbnail)
 
@@ -105,7 +106,7 @@ def _clean_all(items: list[Item], spool: Spool) -> tuple[list[_Cleaned], list[di
     cleaned, skipped = [], []
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow's, about metadata and size
-        terminal.Bar("Checking images", len(items)) as bar,
+        messages.progress("Checking images", len(items)) as advance,
         closing(parallel_map(partial(_clean, spool), items, chunk_size=32)) as results,
     ):
         for item, result in zip(items, results, strict=True):
@@ -114,12 +115,12 @@ def _clean_all(items: list[Item], spool: Spool) -> tuple[list[_Cleaned], list[di
             else:
                 entry = {"file": item.place or item.name, "reason": result, "split": item.split}
                 skipped.append(entry | ({"name": item.name} if item.place else {}))
-            bar.advance()
+            advance(1)
     return cleaned, skipped
 
 
 def _examples(entries: list[dict[str, str]]) -> str:
-    return terminal.some((f"{entry['file']} ({entry['reason']})" for entry in entries), 3)
+    return some((f"{entry['file']} ({entry['reason']})" for entry in entries), 3)
 
 
 def _check_skipped(items: list[Item], skipped: list[dict[str, str]], most: float) -> None:
@@ -154,9 +155,9 @@ def _hold_out(labelled: list[_Cleaned], groups: list[int], data: Data) -> list[s
             )
         else:
             folds = splits.folds(names, labels, groups, data.folds, data.split_seed)
-            chosen = {index for index, fold in enumerate(folds) if fold == data.fold}
-        for index in chosen:
-            labelled[index].split = "validation"
+            chosen = {row for row, fold in enumerate(folds) if fold == data.fold}
+        for row in chosen:
+            labelled[row].split = "validation"
         return []
     if data.fold is not None:
         raise UserError(
@@ -182,7 +183,7 @@ def _copies(labelled: list[_Cleaned], groups: list[int]) -> tuple[list[list[str]
     disputed = [items for items in repeated if len({item.label for item in items}) > 1]
     notes = [
         f"{what} ({len(found):,}, listed in {files.RECORDS_MARKER}): "
-        + terminal.some((" = ".join(item.name for item in items[:2]) for items in found), 3)
+        + some((" = ".join(item.name for item in items[:2]) for items in found), 3)
         + "."
         for what, found in (
             ("Duplicate photos", repeated),
@@ -211,7 +212,7 @@ def _spelling_notes(classes: list[str]) -> list[str]:
         plain = unicodedata.normalize("NFKC", name).casefold()
         spellings[re.sub(r"(?<=\w)[\s_.\x00-]+", "", plain)].append(name)
     return [
-        f"{terminal.some(map(repr, names))} are separate classes. If they are one, spell it one way."
+        f"{some(map(repr, names))} are separate classes. If they are one, spell it one way."
         for names in spellings.values()
         if len(names) > 1
     ]
@@ -235,23 +236,22 @@ def _write_shards(
         described[split] = {"count": total, "files": names, "digest": digest}
         identity.append((split, digest, [(each.item.name, each.item.label) for each in members]))
 
-    def write(job: tuple[Path, list[_Cleaned]]) -> int:
-        path, members = job
-        with path.open("wb", buffering=2**20) as file:
-            for each in members:
-                name, label = each.item.name, each.item.label
-                number = numbers.get(label, records.UNLABELLED)
-                file.write(
-                    records.record(each.read(), each.format, each.size, name, label or "", number)
-                )
-            file.flush()
-            os.fsync(file.fileno())
-        return len(members)
+    def record(each: _Cleaned) -> index.Record:
+        name, label = each.item.name, each.item.label
+        number = numbers.get(label, records.UNLABELLED)
+        framed = records.record(each.read(), each.format, each.size, name, label or "", number)
+        return index.Record(name, number, each.digest, framed)
 
+    def write(job: tuple[Path, list[_Cleaned]]) -> index.Shard:
+        return index.write_shard(job[0], map(record, job[1]))
+
+    written = {}
     with (
-        terminal.Bar("Writing records", len(cleaned)) as bar,
-        closing(parallel_map(write, jobs, chunk_size=1)) as counts,
+        messages.progress("Writing records", len(cleaned)) as advance,
+        closing(parallel_map(write, jobs, chunk_size=1)) as shards,
     ):
-        for count in counts:
-            bar.advance(count)
-    return {"splits": described, "digest": files.cache_key(identity)}
+        for (path, members), shard in zip(jobs, shards, strict=True):
+            written[path.name] = shard
+            advance(len(members))
+    index.write(folder, cache.key(identity), written)
+    return {"splits": described, "digest": cache.key(identity)}

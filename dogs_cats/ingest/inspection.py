@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from dogs_cats.base import files, signals, terminal, yaml_text
+from dogs_cats.base import files, messages, signals, yaml_text
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Data, Schema
 from dogs_cats.data import images, tfrecord
 from dogs_cats.ingest.items import class_name
@@ -47,7 +48,7 @@ def inspect(data: Data, sheet: Path | None) -> Inspection:
         contents = locations.contents(locations.locate(data), explorer)
         if not contents.shards:
             raise UserError(
-                f"Found no TFRecords in {terminal.some(data.sources)}. "
+                f"Found no TFRecords in {some(data.sources)}. "
                 "For images, `dogs-cats convert` writes records and lists what it skips."
             )
         found = Inspection(problems=list(contents.problems))
@@ -134,7 +135,7 @@ def _draw_sheet(samples: Samples, names: dict[str, str], path: Path) -> None:
             sheet.paste(tile, (column * _TILE + 2, row * row_height + _CAPTION))
     with files.atomic(path) as file:
         sheet.save(file, "png")
-    terminal.say(f"Drew samples in {path}")
+    messages.say(f"Drew samples in {path}")
 
 
 def as_text(found: Inspection) -> str:
@@ -143,9 +144,7 @@ def as_text(found: Inspection) -> str:
         own = [shard for shard in found.shards if shard["split"] == split]
         kinds = "/".join(sorted({str(shard["compression"]) for shard in own} - {"none", "None"}))
         count, names = sum(shard["count"] for shard in own), (shard["file"] for shard in own)
-        lines.append(
-            f"  {split}: {count:,} in {terminal.some(names, 2)}" + f" ({kinds})" * bool(kinds)
-        )
+        lines.append(f"  {split}: {count:,} in {some(names, 2)}" + f" ({kinds})" * bool(kinds))
     total = sum(found.class_counts.values())
     classes = [
         f"{label} {found.class_names.get(label, '')}".strip() + f": {count:,} ({count / total:.0%})"

@@ -1,24 +1,13 @@
 """What a source holds, before any image is read: the common ground of folders and TFRecords."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from dogs_cats.base import terminal
 from dogs_cats.base.errors import UserError
-
-SPLITS = ("train", "validation", "test")
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
+from dogs_cats.base.text import natural_key, some
+from dogs_cats.data.splits import shuffle_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +37,6 @@ def class_name(text: str) -> str:
     return text[:3].lower() if text.lower() in ("cat", "cats", "dog", "dogs") else text
 
 
-def natural_key(text: str) -> tuple[list[Any], str]:
-    """Sorts 2 before 10."""
-    parts = re.split(r"([0-9]{1,100})", text)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
-
-
 def image_id(name: str) -> str:
     """The id of a test image: its file name, less the extension."""
     return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name.rpartition("/")[2])
@@ -63,11 +46,26 @@ def check_ids(names: Iterable[str]) -> None:
     names = list(names)
     for repeated, count in Counter(map(image_id, names)).most_common(1):
         if count > 1:
-            holders = terminal.some(name for name in names if image_id(name) == repeated)
+            holders = some(name for name in names if image_id(name) == repeated)
             raise UserError(
                 f"Test images share the id {repeated}: {holders}. "
                 "A submission has one row an id, so rename or remove all but one."
             )
+
+
+def sample(items: list[Item], most: int, seed: int) -> list[Item]:
+    """`most` labelled images, in each class's and split's share, and the first `most` test ones."""
+    strata = defaultdict(list)
+    for item in items:
+        if item.split != "test":
+            strata[item.split, item.label].append(item)
+    ranked = []
+    for members in strata.values():
+        members.sort(key=lambda item: shuffle_key(seed, "sample", item.name))
+        ranked += [(rank / len(members), item.name, item) for rank, item in enumerate(members)]
+    ranked.sort(key=lambda entry: entry[:2])
+    tests = sorted((i for i in items if i.split == "test"), key=lambda i: natural_key(i.name))
+    return [item for _, _, item in ranked[:most]] + tests[:most]
 
 
 def name_numbers(
@@ -79,8 +77,8 @@ def name_numbers(
     last = first + len(names) - 1
     if stray := sorted(number for number in numbers if not first <= number <= last):
         raise UserError(
-            f"Found the label {terminal.some(stray)} on {sum(numbers[n] for n in stray):,} images, "
-            f"but expected {first} to {last}, for the classes {terminal.some(names)}. "
+            f"Found the label {some(stray)} on {sum(numbers[n] for n in stray):,} images, "
+            f"but expected {first} to {last}, for the classes {some(names)}. "
             f"Labels run from {min(numbers)} to {max(numbers)}: correct them, or give "
             f"data.classes {max(numbers) - first + 1} names."
         )

@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from dogs_cats.base import files, signals, tables, terminal
+from dogs_cats.base import cache, files, messages, signals, tables
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Data
-from dogs_cats.data import records, splits
-from dogs_cats.data.records import Records
+from dogs_cats.data import index, records
+from dogs_cats.data.records import SPLITS, Records
 from dogs_cats.ingest import converter
-from dogs_cats.ingest.items import SPLITS, Item, Listing, check_ids
+from dogs_cats.ingest.items import Item, Listing, check_ids, sample
 from dogs_cats.ingest.layouts import label_tables
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer
@@ -37,14 +38,13 @@ def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "tra
         else:
             settings = data.model_dump(mode="json", exclude={"source", "sha256"})
             settings["exclude"] = sorted(_excluded(data))
-            key = files.cache_key(
-                _CONVERTER_VERSION, locations.fingerprint(paths), settings, purpose
-            )
-            folder = out.resolve() if out else files.cache_folder() / "records" / key
-            with files.exclusive(folder):
+            key = cache.key(_CONVERTER_VERSION, locations.fingerprint(paths), settings, purpose)
+            folder = out.resolve() if out else cache.folder() / "records" / key
+            cache.hold(folder)
+            with cache.exclusive(folder):
                 found = _reuse(folder, key) or _convert(paths, data, purpose, folder, key)
     for note in found.manifest["warnings"]:
-        terminal.warn(note)
+        messages.warn(note)
     return found
 
 
@@ -71,10 +71,10 @@ def _exclude(listing: Listing, data: Data) -> None:
     names = _excluded(data)
     known = {item.name for item in listing.items if item.split != "test"}
     if unknown := sorted(names - known):
-        problem = f"data.exclude lists files that the source lacks: {terminal.some(unknown)}."
+        problem = f"data.exclude lists files that the source lacks: {some(unknown)}."
         if not (names := names & known):
             raise UserError(f"{problem} Write them as suspects.csv does.")
-        terminal.warn(problem)
+        messages.warn(problem)
     if len(names) > len(known) / 2:
         raise UserError(
             f"data.exclude lists {len(names):,} of the {len(known):,} labelled images. suspects.csv "
@@ -91,9 +91,9 @@ def _reuse(folder: Path, key: str) -> Records | None:
     try:
         found = records.open_records(folder)
     except UserError as error:
-        terminal.warn(f"Converting again, as the records are damaged: {error}")
+        messages.warn(f"Converting again, as the records are damaged: {error}")
         return None
-    terminal.say(f"Reusing the records in {folder}")
+    messages.say(f"Reusing the records in {folder}")
     return found
 
 
@@ -139,13 +139,12 @@ def _check_replaceable(folder: Path, paths: list[Path]) -> None:
     manifest = records.read_manifest(folder)
     ours = {".DS_Store"}
     if manifest:
-        ours |= {files.RECORDS_MARKER}
+        ours |= {files.RECORDS_MARKER, index.FILE_NAME}
         ours |= {name for split in manifest["splits"].values() for name in split["files"]}
     others = sorted({path.name for path in folder.glob("*")} - ours)
-    if others and folder.parent != (files.cache_folder() / "records"):
+    if others and folder.parent != (cache.folder() / "records"):
         raise UserError(
-            f"{folder} already holds other files ({terminal.some(others, 3)}). "
-            "Name a new or empty folder."
+            f"{folder} already holds other files ({some(others, 3)}). Name a new or empty folder."
         )
 
 
@@ -164,9 +163,9 @@ def _select(items: list[Item], data: Data, purpose: Purpose) -> list[Item]:
     else:
         converter.check_classes(items)
     check_ids(item.name for item in items if item.split == "test" and item.label is None)
-    return splits.sample(items, data.max_images, data.split_seed) if data.max_images else items
+    return sample(items, data.max_images, data.split_seed) if data.max_images else items
 
 
 def describe(found: Records) -> str:
     counts = ", ".join(f"{len(found.splits[name]):,} {name}" for name in SPLITS)
-    return f"{counts} images; classes {terminal.some(found.classes, 10)}"
+    return f"{counts} images; classes {some(found.classes, 10)}"

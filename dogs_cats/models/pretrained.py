@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dogs_cats.base import signals, tensor_files, terminal
+from dogs_cats.base import messages, signals, tensor_files
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import ModelChoice
 from dogs_cats.models.architectures import architecture
@@ -102,7 +102,7 @@ def _download(repo: str) -> Path:
     cached = huggingface_hub.try_to_load_from_cache(repo, "model.safetensors")
     if isinstance(cached, str):  # asking the hub again would only make an offline run wait
         return Path(cached)
-    terminal.say(f"Downloading {repo} from Hugging Face")
+    messages.say(f"Downloading {repo} from Hugging Face")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         with signals.interruptible():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dogs_cats.base import files, tensor_files, terminal
+from dogs_cats.base import cache, messages, tensor_files
 from dogs_cats.config import Phase, View
 from dogs_cats.data import augmentation
 from dogs_cats.data.dataset import input_fn
@@ -127,10 +127,11 @@ class Extractor:
         )
         count = len(records.splits[split])
         title = f"Features of {split} images ({view.size} px{', mirrored' * view.flip})"
-        with terminal.Bar(title, count, done=position) as bar:
+        with messages.progress(title, count, done=position) as advance:
             for batch in dataset:
-                features = self._forward(model, view, batch)[: count - bar.done]  # less padding
-                bar.advance(len(features))
+                features = self._forward(model, view, batch)[: count - position]  # less padding
+                position += len(features)
+                advance(len(features))
                 yield features
 
     def _whole(self, model: Model, view: View, records: Records, split: str) -> np.ndarray:
@@ -139,15 +140,15 @@ class Extractor:
     def _through_cache(self, model: Model, view: View, records: Records, split: str) -> np.ndarray:
         on, count = self.devices, len(records.splits[split])
         arithmetic = (on.on_gpu, on.precision, on.xla, tf.__version__)
-        images = records.splits[split].digest
-        key = files.cache_key(
+        images = records.manifest["splits"][split]["digest"]
+        key = cache.key(
             _FEATURES_VERSION, model.backbone_digest, images, view.model_dump(), arithmetic
         )
-        folder = files.cache_folder() / "features" / key
+        folder = cache.folder() / "features" / key
         chunks = on.hosts.from_chief(lambda: _read_chunks(folder))
         done = sum(map(len, chunks))
         if done == count:
-            terminal.say(f"Reusing the cached features of {count:,} {split} images")
+            messages.say(f"Reusing the cached features of {count:,} {split} images")
             return np.concatenate(chunks)
         pending = np.empty((0, model.weights["fc.weight"].shape[1]), np.float32)
         for features in self._batches(model, view, records, split, done):

@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from dogs_cats.base import files, terminal, yaml_text
+from dogs_cats.base import files, messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
@@ -186,7 +186,7 @@ class RunFolder:
             shutil.copy(self.path / files.RUN_MARKER, aside)
             for entry in entries:
                 shutil.move(entry, aside)
-            terminal.say(f"Moved the old run to {aside}")
+            messages.say(f"Moved the old run to {aside}")
 
 
 def finished_run(path: str | Path) -> RunFolder:

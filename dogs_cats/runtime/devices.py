@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from dogs_cats.base import signals, terminal
+from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import TrainingError, UserError
 from dogs_cats.base.parallel import core_count
 from dogs_cats.config import Precision, Runtime
@@ -139,7 +139,7 @@ def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
 def _strategy(names: tuple[str, ...], host_count: int) -> Any:
     distribute = load_tensorflow().distribute
     if host_count > 1:
-        terminal.say(f"Waiting for all {host_count} hosts to join")
+        messages.say(f"Waiting for all {host_count} hosts to join")
         with signals.fatal(), quietly():
             return distribute.MultiWorkerMirroredStrategy()
     return distribute.get_strategy() if names == ("/CPU:0",) else distribute.MirroredStrategy(names)
@@ -152,7 +152,7 @@ def _chosen_gpus(visible: list[Any], wanted: int | None) -> list[Any]:
             f"runtime.num_gpus is {wanted}, but TensorFlow sees {len(visible)} GPUs. {advice}"
         )
     if wanted is None and not visible and (driver := cuda.driver()):
-        terminal.warn(
+        messages.warn(
             f"RUNNING ON THE CPU. There is an NVIDIA driver ({driver}), but TensorFlow sees no GPU. "
             f"{cuda.remedy()} See `dogs-cats doctor`; runtime.num_gpus=0 silences this."
         )
@@ -177,7 +177,7 @@ def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
         threading.set_inter_op_parallelism_threads(at_a_time)
         return True
     if runtime.intra_op_threads or runtime.inter_op_threads:
-        terminal.warn(
+        messages.warn(
             "TensorFlow has already started in this process, and keeps its thread counts."
         )
     return False

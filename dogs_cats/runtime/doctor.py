@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dogs_cats.base import files
+from dogs_cats.base import cache
 from dogs_cats.runtime import cuda, devices
 
 
@@ -31,10 +31,10 @@ def examine(expect_cuda: bool) -> Iterator[Finding]:
     """With `expect_cuda`, a missing library is a fault even where there is no driver."""
     yield Finding("system", platform.platform())
     yield from (Finding(name, version) for name, version in versions().items())
-    cache = files.cache_folder()
-    writable = os.access(next(p for p in (cache, *cache.parents) if p.exists()), os.W_OK)
+    folder = cache.folder()
+    writable = os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK)
     yield Finding(
-        "cache", str(cache), "" if writable else "Set DOGS_CATS_CACHE to a writable folder."
+        "cache", str(folder), "" if writable else "Set DOGS_CATS_CACHE to a writable folder."
     )
 
     driver = cuda.driver()

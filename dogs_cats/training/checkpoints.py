@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from dogs_cats.base import tensor_files, terminal
+from dogs_cats.base import messages, tensor_files
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.scoring.calibration import Scores
@@ -47,7 +47,7 @@ def load_newest(folder: Path) -> RunState | None:
         except (tensor_files.DamagedFileError, KeyError) as error:
             path.replace(path.with_suffix(".damaged"))
             fallback = "the one before" if _saved(folder) else "the beginning"
-            terminal.warn(
+            messages.warn(
                 f"The checkpoint {path} is damaged ({error}); falling back to {fallback}."
             )
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats.base import signals, terminal
+from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import Stopped, UserError
 from dogs_cats.runtime import devices
 from dogs_cats.scoring import calibration
@@ -40,12 +40,11 @@ class GradientPhase:
         self._signal = self._out_of_time = 0
         self._snapshot_step = self._progress.step
         self._clock = self._saved_at = time.monotonic()
-        self._bar = terminal.Bar("Training", self._total, done=self._progress.phase_examples)
         count = job.devices.count
         self._largest_batch = max(count, self._epoch_size // count * count)
         self._batch_size = self._wanted_batch_size()
         if max(self._phase.batch_schedule.values()) > self._largest_batch:
-            terminal.warn(
+            messages.warn(
                 f"There are only {self._epoch_size} training images, fewer than one batch; "
                 f"training with batches of {self._largest_batch}."
             )
@@ -53,7 +52,9 @@ class GradientPhase:
     def run(self) -> bool:
         """True if the phase is complete; False if `max_train_steps` or the time budget stopped it."""
         job, progress = self._job, self._progress
-        with self._bar:
+        job.records.splits["train"].verify()
+        with messages.progress("Training", self._total, done=progress.phase_examples) as advance:
+            self._advance = advance
             try:
                 while True:
                     if progress.evaluation_due:
@@ -110,7 +111,7 @@ class GradientPhase:
         progress.phase_step += 1
         progress.phase_examples += size
         progress.saw_labels = True
-        self._bar.advance(size)
+        self._advance(size)
         progress.phase_ending = progress.phase_examples >= self._total
         logged = progress.phase_ending or progress.step % job.config.log_every_steps == 0
         self._unchecked.append((progress.step, loss))

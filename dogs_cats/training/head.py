@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from dogs_cats.base import signals, terminal
+from dogs_cats.base import messages, signals
 from dogs_cats.models.model import Arrays
 from dogs_cats.scoring import calibration
 
@@ -43,12 +43,14 @@ def solve(
 
     logits = np.zeros((len(c_values), len(labels), class_count), np.float32)
     fold_numbers = np.unique(folds)
-    with terminal.Bar("Solving the head", len(fold_numbers) * len(c_values) + 1, "fits") as bar:
+    with messages.progress(
+        "Solving the head", len(fold_numbers) * len(c_values) + 1, "fits"
+    ) as advance:
         for fold in fold_numbers:
             held_out = folds == fold
             for index, fit in enumerate(path(~held_out, c_values)):
                 logits[index, held_out] = features[held_out] @ fit["fc.weight"].T + fit["fc.bias"]
-                bar.advance()
+                advance(1)
 
         def loss(index: int) -> float:
             scale = calibration.fit_scale(logits[index], labels, class_weights)
@@ -57,7 +59,7 @@ def solve(
 
         best = min(range(len(c_values)), key=loss)
         (fit,) = path(np.ones(len(labels), bool), (c_values[best],))
-        bar.advance()
+        advance(1)
     weight = fit["fc.weight"] / np.float32(spread)
     weights = {"fc.weight": weight, "fc.bias": fit["fc.bias"] - weight @ centre}
     return Solution(weights, c_values[best], logits[best])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.data import splits
 from dogs_cats.models.model import Model, unit_length
 from dogs_cats.scoring import calibration
@@ -41,7 +41,7 @@ def _solve(
     smallest, fewest = photos.most_common()[-1]
     count = max(2, min(phase.folds, fewest))
     if count < phase.folds:
-        terminal.warn(
+        messages.warn(
             f"The class {records.classes[smallest]} has {fewest} photos to train on, so there are {count} folds."
         )
     folds = np.array(splits.folds(train.names, labels, groups, count, job.config.seed))
@@ -53,7 +53,7 @@ def _solve(
         phase.c_values,
         job.class_weights,
     )
-    terminal.say(f"Cross-validation chose C = {solution.c:g}")
+    messages.say(f"Cross-validation chose C = {solution.c:g}")
     model = replace(model, weights=model.weights | solution.weights)
 
     # A backbone that trained on these images separates them too well, in any fold.

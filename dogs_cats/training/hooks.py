@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.config import Phase
 from dogs_cats.runtime import devices
 from dogs_cats.training.state import Evaluation
@@ -72,10 +72,10 @@ class EarlyStopping(Hook):
         if phase.train == "head":
             return
         if phase.stop_threshold and evaluation.validation.accuracy >= phase.stop_threshold:
-            terminal.say(f"Ending the phase: accuracy has reached {phase.stop_threshold:g}")
+            messages.say(f"Ending the phase: accuracy has reached {phase.stop_threshold:g}")
             control.end_phase = True
         elif phase.patience and len(losses) - 1 - losses.index(min(losses)) >= phase.patience:
-            terminal.say(f"Ending the phase: no better log loss in {phase.patience} evaluations")
+            messages.say(f"Ending the phase: no better log loss in {phase.patience} evaluations")
             control.end_phase = True
 
 

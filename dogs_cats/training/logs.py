@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorboard.compat.proto import event_pb2
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.data import tfrecord
 from dogs_cats.training.hooks import Control, Hook, Step, Throughput
 from dogs_cats.training.state import Evaluation
@@ -61,7 +61,7 @@ class TerminalLog(Hook):
             if speed := self._throughput.latest:
                 line += f", {speed['images_per_second']:,.1f} images/s"
                 line += f" ({speed['input_wait_share']:.0%} waiting for input)"
-            terminal.say(line, "dim")
+            messages.say(line, "detail")
 
     def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
         named = {
@@ -72,7 +72,7 @@ class TerminalLog(Hook):
             del named["Validation"]
         for name, scores in named.items():
             if scores:
-                terminal.say(
+                messages.say(
                     f"{name}: log loss {scores.log_loss:.4f}, accuracy {scores.accuracy:.2%}"
                 )
 

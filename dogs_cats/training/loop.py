@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
@@ -59,7 +59,7 @@ def run_phases(
             place = f"Phase {progress.phase + 1} of {len(config.phases)}"
             seen = [view.size for view in phase.views] if phase.train == "head" else []
             sizes = " and ".join(map(str, dict.fromkeys(seen or [phase.image_size])))
-            terminal.say(f"{place}: train {phase.train}, at {sizes} px", "bold")
+            messages.say(f"{place}: train {phase.train}, at {sizes} px", "heading")
             if phase.train == "head":
                 head_phase.run(job)
             elif not GradientPhase(job).run():

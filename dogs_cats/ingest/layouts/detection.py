@@ -6,17 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dogs_cats.base import terminal
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.files import READ_ERRORS
+from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import images
-from dogs_cats.ingest.items import SPLIT_WORDS, Item, Listing, class_name, name_numbers
+from dogs_cats.ingest import split_names
+from dogs_cats.ingest.items import Item, Listing, class_name, name_numbers
 from dogs_cats.ingest.layouts import label_tables
-from dogs_cats.ingest.sources.archives import READ_ERRORS, Member
+from dogs_cats.ingest.sources.archives import Member
 
-_SPLIT_FOLDER = re.compile(
-    rf"(?:seg_)?({'|'.join(SPLIT_WORDS)})[-_ ]?(?:set|data|images|imgs|dir)?[0-9]?", re.IGNORECASE
-)
 _LABEL_IN_NAME = re.compile(
     r"(cats?|dogs?)(?![a-z]).*|([^\W\d][^.]*)\.[0-9]+\.\w+", re.IGNORECASE | re.DOTALL
 )
@@ -67,11 +66,6 @@ def list_images(pictures: list[Member], others: list[Member], data: Data) -> Lis
     return _with_distinct_names(listing)
 
 
-def _split_of(folder: str) -> str | None:
-    match = _SPLIT_FOLDER.fullmatch(folder)
-    return SPLIT_WORDS[match[1].lower()] if match else None
-
-
 def _shared_depth(folders: list[Parts]) -> int:
     shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
     return len(list(shared))
@@ -104,21 +98,23 @@ def _split_folders(paths: list[Parts]) -> tuple[Parts, dict[str, str]]:
     shared = folders[0][: _shared_depth(folders)]
     prefixes = {folder[: n + 1] for folder in folders for n in range(len(folder))}
     # A wrapper may be called `train` as well, so look below the wrappers first.
-    trains = [prefix for prefix in prefixes if _split_of(prefix[-1]) == "train"]
+    trains = [prefix for prefix in prefixes if split_names.of_folder(prefix[-1]) == "train"]
     trains.sort(key=lambda prefix: (len(prefix) <= len(shared), len(prefix), prefix))
     for train in trains:
         root = train[:-1]
         beside = {prefix[-1] for prefix in prefixes if prefix[:-1] == root}
         inside = [path[len(train) :] for path in paths if path[: len(train)] == train]
-        is_vehicle = any(not _split_of(name) for name in beside) and not any(
+        is_vehicle = any(not split_names.of_folder(name) for name in beside) and not any(
             len(path) > 1 or _LABEL_IN_NAME.fullmatch(path[0]) for path in inside
         )
-        if not is_vehicle or sum(bool(_split_of(name)) for name in beside) > 1:
-            return root, {name: split for name in beside if (split := _split_of(name))}
-    if shared and _split_of(shared[-1]) == "test":
+        if not is_vehicle or sum(bool(split_names.of_folder(name)) for name in beside) > 1:
+            return root, {name: split for name in beside if (split := split_names.of_folder(name))}
+    if shared and split_names.of_folder(shared[-1]) == "test":
         return shared[:-1], {shared[-1]: "test"}
     beside = {prefix[-1] for prefix in prefixes if prefix[:-1] == shared}
-    return shared, {n: split for n in beside if (split := _split_of(n)) and split != "train"}
+    return shared, {
+        n: split for n in beside if (split := split_names.of_folder(n)) and split != "train"
+    }
 
 
 def _label_in_name(file_name: str) -> str | None:
@@ -147,7 +143,9 @@ def _labels_from_paths(paths: dict[str, Parts]) -> dict[str, str]:
 def _labels_from_wrapper(names: Iterable[str]) -> dict[str, str]:
     """Images that all lie in one folder are of the one class that it names."""
     folders = {name: ["", *name.split("/")][-2] for name in names}
-    return {name: class_name(f) for name, f in folders.items() if f and not _split_of(f)}
+    return {
+        name: class_name(f) for name, f in folders.items() if f and not split_names.of_folder(f)
+    }
 
 
 def _held_out_labels(paths: dict[str, Parts], classes: set[str], is_test: bool) -> dict[str, str]:
@@ -170,8 +168,8 @@ def _renamed(labels: dict[str, str], classes: tuple[str, ...] | None) -> dict[st
         return labels
     if not all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in found):
         raise UserError(
-            f"data.classes lists {terminal.some(classes)}, but the source's classes are "
-            f"{terminal.some(sorted(found))}. It only names labels that are numbers; remove it."
+            f"data.classes lists {some(classes)}, but the source's classes are "
+            f"{some(sorted(found))}. It only names labels that are numbers; remove it."
         )
     names = name_numbers(Counter(map(int, labels.values())), classes, None)
     return {name: names[int(label)] for name, label in labels.items()}

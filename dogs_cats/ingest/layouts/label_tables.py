@@ -9,7 +9,8 @@ from collections import defaultdict
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.data import images
-from dogs_cats.ingest.items import SPLIT_WORDS, Listing, class_name
+from dogs_cats.ingest import split_names
+from dogs_cats.ingest.items import Listing, class_name
 from dogs_cats.ingest.sources.archives import Member
 
 _NOT_LABELS = re.compile(r"submission|suspects|predictions", re.IGNORECASE)
@@ -120,14 +121,10 @@ def _read_table(
 
 def _in_own_split(names: list[str], table_name: str) -> list[str]:
     """Of train/1.jpg and test/1.jpg, a table means the first unless its own path says test."""
-
-    def split(path: str) -> str:
-        words = [word for word in re.findall("[a-z]+", path.lower()) if word in SPLIT_WORDS]
-        return SPLIT_WORDS[words[-1]] if words else "train"
-
     if len(names) < 2:
         return names
-    return [n for n in names if split(n.rpartition("/")[0]) == split(table_name)] or names
+    own = split_names.of_path(table_name)
+    return [n for n in names if split_names.of_path(n.rpartition("/")[0]) == own] or names
 
 
 def _columns(

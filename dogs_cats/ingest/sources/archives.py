@@ -10,7 +10,6 @@ import tarfile
 import tempfile
 import threading
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,11 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import cache, files, messages
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.files import READ_ERRORS
 
 MAX_NESTING = 3
-READ_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)
 _JUNK = {"__macosx", "_ds_store", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
@@ -88,7 +88,7 @@ def _is_ours(folder: Path) -> bool:
     return (
         any(files.read_marker(folder / marker) for marker in markers)
         or (folder / "pyvenv.cfg").exists()
-        or folder.absolute() == files.cache_folder()
+        or folder.absolute() == cache.folder()
     )
 
 
@@ -97,7 +97,7 @@ class Explorer(ExitStack):
 
     def __init__(self, scratch: Path | None = None) -> None:
         super().__init__()
-        self._scratch = scratch or files.cache_folder()
+        self._scratch = scratch or cache.folder()
 
     def members(self, source: Path) -> list[Member]:
         if source.is_dir():
@@ -149,9 +149,9 @@ class Explorer(ExitStack):
         """A plain copy, since every backward seek in a compressed stream starts from its top."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         copy = self.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
-        with terminal.Bar(f"Opening {Path(name).name}", None, "bytes") as bar:
+        with messages.progress(f"Opening {Path(name).name}", None, "bytes") as advance:
             while block := stream.read(2**20):
-                bar.advance(copy.write(block))
+                advance(copy.write(block))
         copy.seek(0)
         return copy
 

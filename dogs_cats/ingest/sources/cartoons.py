@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import cache, files, messages
 from dogs_cats.base.errors import UserError
 
 SIDE = 48
@@ -24,25 +24,27 @@ def download(count_text: str) -> Path:
     if not count_text.isdecimal() or not 10 <= int(count_text) <= 10**6:
         raise UserError(f"drawn:{count_text}: give a number of images from 10, as in drawn:2000.")
     count = int(count_text)
-    terminal.say(
+    messages.say(
         "These images are drawn cartoons, not photos: the scores say nothing about photos."
     )
-    path = files.cache_folder() / "drawn" / f"cartoons-{_DRAWING_VERSION}-{count}.zip"
+    folder = cache.folder() / "drawn" / cache.key(_DRAWING_VERSION, count)
+    path = folder / f"cartoons-{count}.zip"
     names = [f"train/{('cat', 'dog')[n % 2]}.{n // 2}.jpg" for n in range(count)]
     names += [f"test/{n}.jpg" for n in range(1, count // 10 + 1)]
     dogs = [n % 2 == 1 for n in range(count)] + [n % 2 == 1 for n in range(count // 10)]
-    with files.exclusive(path):
+    cache.hold(folder)
+    with cache.exclusive(folder):
         if not path.exists():
             with (
                 files.atomic(path) as file,
                 zipfile.ZipFile(file, "w") as archive,
-                terminal.Bar("Drawing", len(names)) as bar,
+                messages.progress("Drawing", len(names)) as advance,
             ):
                 for name, dog in zip(names, dogs, strict=True):
                     buffer = io.BytesIO()
                     draw(dog, random.Random(name)).save(buffer, "jpeg", quality=90)
                     archive.writestr(name, buffer.getvalue())
-                    bar.advance()
+                    advance(1)
     return path
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import cache, files, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.ingest.sources import kaggle_client
 
@@ -41,8 +41,9 @@ def check_sum(path: Path, expected: str | None, origin: str) -> None:
 
 
 def _cached(source: str, sha256: str | None, download: Callable[[Path], None]) -> Path:
-    folder = files.cache_folder() / "downloads" / files.cache_key(source, sha256)
-    with files.exclusive(folder):
+    folder = cache.folder() / "downloads" / cache.key(source, sha256)
+    cache.hold(folder)
+    with cache.exclusive(folder):
         if not folder.is_dir():
             staging = folder.with_suffix(files.PARTIAL)
             shutil.rmtree(staging, ignore_errors=True)
@@ -62,17 +63,21 @@ def _from_url(url: str, folder: Path) -> None:
     request = urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
     try:
         with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
-            length = response.length
-            with path.open("wb") as file, terminal.Bar("Downloading", length, "bytes") as bar:
+            length, received = response.length, 0
+            with (
+                path.open("wb") as file,
+                messages.progress("Downloading", length, "bytes") as advance,
+            ):
                 while block := response.read(2**18):
-                    if not bar.done and re.match(rb"\s*<(!doctype|html)", block, re.IGNORECASE):
+                    if not received and re.match(rb"\s*<(!doctype|html)", block, re.IGNORECASE):
                         raise UserError(
                             f"{url} gives a web page (HTML), most likely a login page. "
                             "Download the file in a browser, and give its path."
                         )
-                    bar.advance(file.write(block))
-            if length is not None and bar.done < length:
-                raise http.client.HTTPException(f"it ended at {bar.done:,} of {length:,} bytes")
+                    received += file.write(block)
+                    advance(len(block))
+            if length is not None and received < length:
+                raise http.client.HTTPException(f"it ended at {received:,} of {length:,} bytes")
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as e:
         raise UserError(
             f"Could not download {url}: {e}. Check the address and the network and try again, "

@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from dogs_cats.base import files, terminal
+from dogs_cats.base import cache
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.ingest.items import Listing
 from dogs_cats.ingest.layouts import detection, label_tables
@@ -107,7 +108,7 @@ def fingerprint(paths: list[Path]) -> str:
         if not re.search(r"\.(log|ya?ml|py|ipynb)$|^(submission|predictions)\.csv$", file.name):
             state = file.stat() if file.exists() else None
             states.append(ascii((str(file), state and (state.st_size, state.st_mtime_ns))))
-    return files.cache_key(states)
+    return cache.key(states)
 
 
 def contents(paths: list[Path], explorer: Explorer) -> Contents:
@@ -143,9 +144,9 @@ def listing(paths: list[Path], data: Data, explorer: Explorer, spool: Spool) -> 
     elif found.images:
         listed = detection.list_images(found.images, found.others, data)
     else:
-        held = terminal.some(member.name for member in found.others) or "nothing"
+        held = some(member.name for member in found.others) or "nothing"
         raise UserError(
-            f"Found no images and no TFRecords in {terminal.some(paths)}; it holds {held}. "
+            f"Found no images and no TFRecords in {some(paths)}; it holds {held}. "
             "Check data.source."
         )
     listed.template = label_tables.template(found.others)

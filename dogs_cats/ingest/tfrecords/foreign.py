@@ -9,8 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Data, Schema
 from dogs_cats.data import images
 from dogs_cats.data.tfrecord import Example
@@ -30,7 +31,7 @@ def label_of(example: Example, schema: Schema) -> Label:
     label = schemas.read_label(values, schema.label_dtype)
     if label is None:
         raise UserError(
-            f"`{schema.label_key}` is {terminal.some(values)}, but a class number or a one-hot "
+            f"`{schema.label_key}` is {some(values)}, but a class number or a one-hot "
             "was expected. Correct the record, or set data.schema.label_key."
         )
     return None if label == -1 else label
@@ -57,7 +58,7 @@ def list_records(files: list[Member], others: list[Member], data: Data, spool: S
         survey.add(example)
     schema = schemas.detect(survey, data.record_schema)
     shown = json.dumps(schemas.as_settings(schema)["data"]["schema"]).replace('"', "")
-    terminal.say(f"Reading {survey.count:,} records as data.schema: {shown}")
+    messages.say(f"Reading {survey.count:,} records as data.schema: {shown}")
 
     splits = shards.splits(files)
     items, labels = [], []
@@ -109,7 +110,7 @@ def class_names(
     first = data.record_schema.first_label
     own = {label: text for label, text in texts if isinstance(label, int)}
     if len(own) < len(texts) or len(set(own.values())) < len(own):
-        pairs = terminal.some(sorted(f"{label} is {text}" for label, text in texts), 8)
+        pairs = some(sorted(f"{label} is {text}" for label, text in texts), 8)
         raise UserError(f"The records' labels and class names disagree: {pairs}. Correct them.")
     if set(own) != set(numbers) or all(text == str(label) for label, text in own.items()):
         own = {} if data.classes else _names_from_file(numbers, others, first)
@@ -161,5 +162,5 @@ def _with_names(items: list[Item]) -> list[Item]:
             name = f"{item.place}: {name}" if name else item.place
         named.append(replace(item, name=name))
     if any(item.split == "test" and not item.name for item in items):
-        terminal.warn("The test records have no names, so their ids count from 1 in file order.")
+        messages.warn("The test records have no names, so their ids count from 1 in file order.")
     return named

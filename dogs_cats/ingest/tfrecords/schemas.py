@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dogs_cats.base import terminal
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Schema
 from dogs_cats.data import images
 from dogs_cats.data.tfrecord import Example
@@ -52,7 +52,7 @@ class Survey:
                 self.values[key][value] += 1
 
     def keys(self) -> dict[str, str]:
-        return {key: terminal.some(kinds, 3) for key, kinds in sorted(self.types.items())}
+        return {key: some(kinds, 3) for key, kinds in sorted(self.types.items())}
 
     def with_key(self, key: str) -> list[Example]:
         return [example for example in self.sample if key in example]

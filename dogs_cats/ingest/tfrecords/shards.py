@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from dogs_cats.base import terminal
+from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.files import READ_ERRORS
+from dogs_cats.base.text import some
 from dogs_cats.data import tfrecord
-from dogs_cats.ingest.items import SPLIT_WORDS
-from dogs_cats.ingest.sources.archives import READ_ERRORS, Member
+from dogs_cats.ingest import split_names
+from dogs_cats.ingest.sources.archives import Member
 
 _SHARD_NAME = re.compile(r"\.(tfrec|tfrecords?|records?)(\.(gz|gzip|zlib|z))?$|-of-[0-9]+$", re.I)
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,7})(-of-([0-9]{1,7})(?![0-9]).*)", re.DOTALL)
@@ -38,7 +40,7 @@ def missing(shards: list[Member], exists: Callable[[str], bool]) -> list[str]:
         gaps = (n for n in range(first, first + total) if n not in numbers)
         if absent := [name for n in gaps if not exists(name := f"{prefix}{n:0{width}}{suffix}")]:
             problems.append(
-                f"Missing {len(absent):,} of {total:,} shards: {terminal.some(absent)}. "
+                f"Missing {len(absent):,} of {total:,} shards: {some(absent)}. "
                 "Copy or write them again."
             )
     return problems
@@ -46,11 +48,8 @@ def missing(shards: list[Member], exists: Callable[[str], bool]) -> list[str]:
 
 def splits(shards: list[Member]) -> dict[str, str]:
     """Each shard's split, by the last word of its path that names one; `train` if none does."""
-    words = SPLIT_WORDS | {"eval": "eval", "dev": "validation"}
-    found = {}
-    for shard in shards:
-        named = [words[word] for word in re.findall("[a-z]+", shard.name.lower()) if word in words]
-        found[shard.name] = named[-1] if named else "train"
+    words = split_names.SPLIT_WORDS | {"eval": "eval", "dev": "validation"}
+    found = {shard.name: split_names.of_path(shard.name, words) for shard in shards}
     eval_means = "test" if "validation" in found.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in found.items()}
 
@@ -63,7 +62,9 @@ def examples(
     shards: list[Member], report: Callable[[str], None] = _refuse
 ) -> Iterator[tuple[Member, int, tfrecord.Example]]:
     """(shard, record number from 1, features). Damage is `report`ed, and ends its shard."""
-    with terminal.Bar("Reading records", sum(shard.size for shard in shards), "bytes") as bar:
+    with messages.progress(
+        "Reading records", sum(shard.size for shard in shards), "bytes"
+    ) as advance:
         for shard in shards:
             good = 0
             try:
@@ -78,4 +79,4 @@ def examples(
                     f"{shard.name}: record {good + 1} {error}; {good} records before it are good. "
                     "Copy or write the file again."
                 )
-            bar.advance(shard.size)
+            advance(shard.size)

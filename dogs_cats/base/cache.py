@@ -1,0 +1,174 @@
+"""The cache that runs share: where it is, who is making or using an entry, and pruning it.
+
+An entry is a folder, `KIND/KEY`. Locks are the operating system's, so a killed holder frees them.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from dogs_cats.base import messages, signals
+
+KINDS = ("records", "features", "downloads", "drawn")
+# DOGS_CATS_CACHE may name a folder that also holds the user's files, so only these are ours.
+_OUR_NAME = re.compile(r"\.?(?P<key>[0-9a-f]{24})(\.old)?(\.partial)?|cartoons-\d+-\d+\.zip")
+_held_until_exit: dict[Path, filelock.BaseFileLock] = {}
+_held: ContextVar[dict[Path, filelock.BaseFileLock]] = ContextVar("held", default=_held_until_exit)
+
+
+def folder() -> Path:
+    chosen = os.environ.get("DOGS_CATS_CACHE") or platformdirs.user_cache_dir("dogs_cats", False)
+    return Path(chosen).expanduser().absolute()
+
+
+def key(*parts: object) -> str:
+    """A short name that changes when any of the JSON-like `parts` does."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _lock_path(path: Path) -> Path:
+    locks = folder() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    # By its name within the cache, since hosts may mount that anywhere.
+    return locks / key(str(path.relative_to(folder()) if path.is_relative_to(folder()) else path))
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Wait until no other process is making or pruning `path`."""
+    lock = filelock.FileLock(_lock_path(path))
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        messages.say(f"Waiting for another process, which is making {path}")
+        with signals.interruptible():
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    """What is held inside the block is let go at its end. Outside one, it is held until exit."""
+    leases: dict[Path, filelock.BaseFileLock] = {}
+    before = _held.set(leases)
+    try:
+        yield
+    finally:
+        _held.reset(before)
+        for lease in leases.values():
+            lease.release()
+            Path(lease.lock_file).unlink(missing_ok=True)
+
+
+def hold(entry: Path) -> None:
+    """Keep `entry` from being pruned, and count it as used now. Call it before looking inside."""
+    if entry.parent.parent == folder() and entry not in _held.get():
+        with exclusive(entry):  # so that no pruning is half done
+            lease = filelock.FileLock(f"{_lock_path(entry)}.{uuid.uuid4().hex}", thread_local=False)
+            lease.acquire()
+        _held.get()[entry] = lease
+        mark_used(entry)
+
+
+def mark_used(path: Path) -> None:
+    with suppress(OSError):  # it may be not made yet, or another user's
+        os.utime(path)
+
+
+@contextmanager
+def _claimed(entry: Path) -> Iterator[bool]:
+    """Whether nobody is making or holding `entry`. If so, nobody can start to inside the block."""
+    path = _lock_path(entry)
+    lock, free = filelock.FileLock(path), True
+    try:
+        lock.acquire(timeout=0)
+        for lease in path.parent.glob(f"{path.name}.*"):
+            with filelock.FileLock(lease, timeout=0):
+                pass
+            lease.unlink(missing_ok=True)  # its holder was killed
+    except filelock.Timeout:
+        free = False
+    try:
+        yield free
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What is pruned at one go: an entry, or a file of features, as many data sets share those."""
+
+    kind: str
+    entry: Path
+    path: Path
+    size_bytes: int
+    used_at: float
+    """In seconds since 1970."""
+
+
+def pieces() -> list[Piece]:
+    """All that the cache holds, the longest unused first."""
+    found = []
+    for kind in KINDS:
+        for path in (folder() / kind).glob("*"):
+            if name := _OUR_NAME.fullmatch(path.name):
+                entry = path.with_name(name["key"] or path.name)  # the owner of a half-made one
+                for part in list(path.glob("*")) if kind == "features" else [path]:
+                    with suppress(FileNotFoundError):  # a run has just renamed it
+                        found.append(Piece(kind, entry, part, _size(part), part.stat().st_mtime))
+    return sorted(found, key=lambda piece: piece.used_at)
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+def in_use(entry: Path) -> bool:
+    with _claimed(entry) as free:
+        return not free
+
+
+def prune(used_before: float, max_bytes: float) -> list[Piece]:
+    """Delete what was last used before that time, then the longest unused until the rest fits.
+
+    What a running command uses is spared. Returns what was deleted.
+    """
+    found, deleted = pieces(), []
+    size = sum(piece.size_bytes for piece in found)
+    for piece in found:
+        if piece.used_at >= used_before and size <= max_bytes:
+            break
+        with _claimed(piece.entry) as free:
+            if free:
+                _delete(piece)
+                deleted.append(piece)
+                size -= piece.size_bytes
+    return deleted
+
+
+def _delete(piece: Piece) -> None:
+    if piece.path.is_dir():
+        # Renamed first, so that a kill cannot leave half an entry that looks whole.
+        doomed = piece.entry.with_name(f".{piece.entry.name}.old.partial")
+        if doomed != piece.path:
+            shutil.rmtree(doomed, ignore_errors=True)
+            piece.path.rename(doomed)
+        shutil.rmtree(doomed)
+    else:
+        piece.path.unlink(missing_ok=True)
+        with suppress(OSError):
+            piece.entry.rmdir()  # if that was its last file

@@ -1,0 +1,91 @@
+"""The settings for reading a source, and for answering its template."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from dogs_cats.config.values import BelowOne, Count, Number, NumberType, PathText, Section, Whole
+
+
+class Schema(Section):
+    """How to read another tool's TFRecords. What is left out is detected."""
+
+    image_key: str | None = None
+    """The feature that holds the image."""
+    label_key: str | None = None
+    """The feature that holds the label."""
+    name_key: str | None = None
+    """The feature that holds the file name or id."""
+    shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = None
+    """Bare pixels: `[height, width, channels]`, in that order even if stored channels first."""
+    dtype: NumberType | None = None
+    """Bare pixels: their number type."""
+    range: tuple[float, float] | None = None
+    """Bare pixels: the values of black and white, such as `[-1, 1]`."""
+    channels_first: bool | None = None
+    """Bare pixels: true if stored one colour plane after another, as CIFAR is."""
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    """Bare pixels: `bgr` for what OpenCV wrote."""
+    label_dtype: NumberType | Literal["text"] | None = None
+    """A label stored as bytes: its number type, or `text`."""
+    first_label: Whole | None = None
+    """The number of the first class, usually 0 or 1."""
+
+    @field_validator("range")
+    @classmethod
+    def _rising(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and value[0] >= value[1]:
+            raise ValueError("should be [black, white], the lower number first")
+        return value
+
+
+class Data(Section):
+    source: PathText | Annotated[tuple[PathText, ...], Field(min_length=1)] | None = None
+    """An archive, a folder, an https URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
+    """The checksum that a download must have."""
+    validation_fraction: BelowOne = 0.1
+    """The share of each class held out, where the source has no validation split."""
+    fold: Whole | None = None
+    """For k-fold training: hold out this one of `folds` parts, from 0, as the validation split."""
+    folds: Annotated[Count, Field(ge=2)] = 5
+    """The number of parts for `fold`."""
+    exclude: PathText | None = None
+    """A CSV file, such as an edited `suspects.csv`, whose `file` column lists images to leave out."""
+    split_seed: Whole = 0
+    """Seeds the validation split, the sample and the order of the records."""
+    max_images: Annotated[Count, Field(ge=2)] | None = None
+    """For a quick try: a stratified sample of this many labelled images, and as many test ones."""
+    max_skipped_fraction: Annotated[Number, Field(le=1)] = 0.05
+    """Stop if more than this share of a split is unreadable."""
+    classes: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
+    label_column: str | None = None
+    """The column of a CSV file that holds the labels, where that is not plain."""
+    record_schema: Schema = Field(default=Schema(), alias="schema")
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and len(set(names)) < len(names):
+            raise ValueError("should name each class once")
+        return names
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(f"with {self.folds} folds, `fold` should be 0 to {self.folds - 1}")
+        return self
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,) if isinstance(self.source, str) else self.source or ()
+
+
+class Submission(Section):
+    hard_labels: bool = False
+    """Write 0 or 1, as the 2013 competition scores, in place of P(dog)."""

@@ -1,0 +1,56 @@
+"""The kinds of value that settings take, and the base of every section."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _path_text(value: str) -> str:
+    if not value.strip() or re.search(r"[\x00-\x1f]", value):
+        raise ValueError("should be a path; put one with backslashes in single quotes")
+    return value
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Whole = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0, lt=2**62), BeforeValidator(_not_boolean)]
+Number = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
+BelowOne = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_not_boolean)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
+PathText = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
+    AfterValidator(_path_text),
+]
+ImageSize = Annotated[Count, Field(ge=8, le=4096)]
+NumberType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+    )

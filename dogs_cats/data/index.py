@@ -1,0 +1,136 @@
+"""The index of a records folder: what each record is and where, so that opening reads no shard."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from dogs_cats.base import tensor_files
+from dogs_cats.base.errors import UserError
+from dogs_cats.data import tfrecord
+
+FILE_NAME = "index.safetensors"
+_ROW = np.dtype([("digest", "V20"), ("label", "<i4"), ("size", "<i8")])
+
+
+def image_digest(encoded: bytes) -> bytes:
+    """An image's identity, whatever its name, label and split."""
+    return hashlib.sha1(encoded, usedforsecurity=False).digest()
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    label: int
+    digest: bytes
+    framed: bytes
+    """As it stands in the shard."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    names: list[str]
+    rows: np.ndarray
+    """For each record: its image's `digest`, its `label`, and its `size` in the file."""
+    checksum: int
+    """Of the whole file."""
+
+
+def _indexed(records: Iterable[Record]) -> Shard:
+    names, rows, checksum = [], [], 0
+    for record in records:
+        names.append(record.name)
+        rows.append((record.digest, record.label, len(record.framed)))
+        checksum = google_crc32c.extend(checksum, record.framed)
+    return Shard(names, np.array(rows, _ROW), checksum)
+
+
+def write_shard(path: Path, records: Iterable[Record]) -> Shard:
+    with path.open("wb", buffering=2**20) as file:
+        shard = _indexed(record for record in records if file.write(record.framed))
+        file.flush()
+        os.fsync(file.fileno())
+    return shard
+
+
+def damaged(path: Path, problem: str) -> UserError:
+    return UserError(
+        f"{path}: {problem}. Copy the file back, or delete its folder and convert again."
+    )
+
+
+def scan(path: Path) -> Shard:
+    """A shard's index, by reading all of it. Raises UserError, naming the record, for damage."""
+
+    def records() -> Iterator[Record]:
+        good = 0
+        try:
+            with path.open("rb") as file:
+                for payload in tfrecord.payloads(file):
+                    example = tfrecord.parse(payload)
+                    match [
+                        example.get(f"image/{k}") for k in ("filename", "class/label", "encoded")
+                    ]:
+                        case [[bytes(name)], [int(label)], [bytes(encoded)]]:
+                            digest, framed = image_digest(encoded), tfrecord.frame(payload)
+                            yield Record(name.decode(), label, digest, framed)
+                        case _:
+                            raise tfrecord.DamageError("was not written by this program")
+                    good += 1
+        except tfrecord.DamageError as error:
+            problem = f"record {good + 1} {error}; {good} records before it are good"
+            raise damaged(path, problem) from None
+
+    return _indexed(records())
+
+
+def verify(path: Path, shard: Shard) -> None:
+    """Raises UserError unless the file is as it was indexed. It reads all, but parses nothing."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = google_crc32c.extend(checksum, block)
+    if checksum != shard.checksum:
+        found = len(scan(path).names)
+        raise damaged(
+            path,
+            f"its {found:,} records are not the {len(shard.names):,} that were written, "
+            "so it is cut short or replaced",
+        )
+
+
+def write(folder: Path, records_digest: str, shards: dict[str, Shard]) -> None:
+    """`shards` is by file name. Call it last: a shard newer than the index counts as changed."""
+    names = json.dumps([name for shard in shards.values() for name in shard.names]).encode()
+    arrays = {
+        "names": np.frombuffer(names, np.uint8),
+        "rows": np.frombuffer(b"".join(s.rows.tobytes() for s in shards.values()), np.uint8),
+    }
+    listed = [[file, len(shard.names), shard.checksum] for file, shard in shards.items()]
+    tensor_files.write(folder / FILE_NAME, arrays, {"digest": records_digest, "shards": listed})
+
+
+def read(folder: Path, records_digest: str) -> dict[str, Shard]:
+    """Each shard by its file name; none where the index is absent, damaged or another's."""
+    try:
+        arrays, description = tensor_files.read(folder / FILE_NAME)
+    except (FileNotFoundError, tensor_files.DamagedFileError):
+        return {}
+    if description.get("digest") != records_digest:
+        return {}
+    names, rows = json.loads(arrays["names"].tobytes()), arrays["rows"].view(_ROW)
+    shards, start = {}, 0
+    for file, count, checksum in description["shards"]:
+        shards[file] = Shard(names[start : start + count], rows[start : start + count], checksum)
+        start += count
+    return shards
+
+
+def looks_unchanged(path: Path, shard: Shard) -> bool:
+    found, indexed = path.stat(), path.with_name(FILE_NAME).stat()
+    return found.st_size == shard.rows["size"].sum() and found.st_mtime_ns < indexed.st_mtime_ns
