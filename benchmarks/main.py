@@ -1,20 +1,19 @@
 """Time this project beside its peers, on the photos in the folder that DOGS_CATS_PHOTOS names."""
 
 import argparse
-import csv
 import importlib.metadata
 import itertools
-import math
 import os
 import platform
 import sys
 import tempfile
-import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks import reuse
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
+from benchmarks.photos import log_loss, pack
 from dogs_cats.base.parallel import core_count
 
 GFLOP_PER_IMAGE = {"resnet18": 3.63, "resnet50": 8.18}  # at 224 px; a multiply-add is two
@@ -32,18 +31,6 @@ def _ours(*arguments: object) -> Callable[[], Figures]:
     return _rate(sys.executable, "benchmarks.ours", *arguments)
 
 
-def _log_loss(submission: Path, answers: Path) -> Figures:
-    def read(path: Path) -> dict[str, float]:
-        return {
-            row["id"]: float(row["label"]) for row in csv.DictReader(path.read_text().splitlines())
-        }
-
-    truth = read(answers)
-    right = [p if truth[key] else 1 - p for key, p in read(submission).items()]
-    log_loss = -sum(math.log(max(p, 1e-15)) for p in right) / len(right)
-    return {"log loss": log_loss, "accuracy": sum(p > 0.5 for p in right) / len(right)}
-
-
 def whole(photos: Path, name: str, repeats: int) -> None:
     source, answers = photos / "redux", photos / "answers.csv"
     count = len(list(source.glob("*/*.jpg")))
@@ -59,14 +46,14 @@ def whole(photos: Path, name: str, repeats: int) -> None:
                 *settings,
                 DOGS_CATS_CACHE=f"{folder}/cache",
             )
-            scores = _log_loss(Path(folder, "run", "submission.csv"), answers)
+            scores = log_loss(Path(folder, "run", "submission.csv"), answers)
         return {"seconds": done.seconds, "GB": done.peak_gigabytes} | scores
 
     def peer(function: str, variables: dict[str, str]) -> Figures:
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "submission.csv")
             done = run(python_of("peers"), _TORCH, function, name, source, out, **variables)
-            return {"seconds": done.seconds} | _log_loss(out, answers)
+            return {"seconds": done.seconds} | log_loss(out, answers)
 
     python_of("peers")
     found = contest(
@@ -132,25 +119,6 @@ def input_only(photos: Path, repeats: int) -> None:
         ratio(f"cores for {GPU_IMAGES_PER_SECOND} images/s", GPU_IMAGES_PER_SECOND / per_core)
 
 
-def _pack(photos: Path, path: Path, train: int) -> None:
-    """A download of Kaggle's shape. Photos repeat, each time with other bytes after their end."""
-    originals = sorted((photos / "redux").glob("*/*.jpg"))
-    names = {
-        "train.zip": [f"train/{('cat', 'dog')[n % 2]}.{n}.jpg" for n in range(train)],
-        "test.zip": [f"test/{n + 1}.jpg" for n in range(train // 2)],
-    }
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as outer:
-        for part, members in names.items():
-            with (
-                outer.open(part, "w", force_zip64=True) as file,
-                zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as inner,
-            ):
-                for n, member in enumerate(members):
-                    inner.writestr(
-                        member, originals[n % len(originals)].read_bytes() + member.encode()
-                    )
-
-
 def convert(photos: Path, repeats: int) -> None:
     def ours(source: Path) -> Figures:
         with tempfile.TemporaryDirectory() as out:
@@ -163,8 +131,8 @@ def convert(photos: Path, repeats: int) -> None:
         full, tenth, out = (
             Path(folder, name) for name in ("full.zip", "tenth.zip", "out.tfrecord")
         )
-        _pack(photos, full, 25_000)
-        _pack(photos, tenth, 2_500)
+        pack(photos, full, 25_000)
+        pack(photos, tenth, 2_500)
         contestants = {
             "ours": lambda: ours(full),
             "ours, on a tenth": lambda: ours(tenth),
@@ -181,7 +149,14 @@ def convert(photos: Path, repeats: int) -> None:
 
 def main() -> None:
     by_model = {"whole": whole, "step": step, "forward": forward}
-    others = {"input": input_only, "convert": convert}
+    others = {
+        "input": input_only,
+        "convert": convert,
+        "folds": reuse.folds,
+        "added": reuse.added,
+        "open": reuse.opening,
+        "release": reuse.against_release,
+    }
     known = [*by_model, *others]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(known)}; all if none")

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import what they need, so `--help` is quick."""
 
 import errno
+import itertools
 import json
 import os
 import sys
@@ -22,7 +23,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Run = Annotated[str, typer.Argument(help="A run folder.")]
 
 
 def _print(text: str) -> None:
@@ -120,19 +120,31 @@ def inspect(
         raise UserError(found.problems[0])
 
 
+def _runs_and_rest(words: list[str]) -> tuple[list[str], list[str]]:
+    """The first word is a run, and so is each run folder that directly follows it."""
+    from dogs_cats.runs.folder import is_run
+
+    count = 1 + len(list(itertools.takewhile(is_run, words[1:])))
+    return words[:count], words[count:]
+
+
 @app.command()
 def evaluate(
-    run: Run,
-    source: Annotated[str | None, typer.Argument(help="Labelled images or TFRecords.")] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read SOURCE.")
-    ] = None,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN... [SOURCE [data.KEY=VALUE]...]",
+            help="A run folder, or several to blend; labelled images or TFRecords; how to read them.",
+        ),
+    ],
     as_json: Json = False,
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""
     from dogs_cats.inference.trained import load_run
 
-    scores = asdict(load_run(run).evaluate(source, overrides or ()))
+    runs, rest = _runs_and_rest(words)
+    source = rest[0] if rest else None
+    scores = asdict(load_run(runs).evaluate(source, rest[1:]))
     _print(json.dumps(scores) if as_json else _score_line(source or "Validation", scores))
 
 
@@ -150,10 +162,16 @@ def submit(
     ] = "dogs-vs-cats-redux-kernels-edition",
 ) -> None:
     """Write a Kaggle submission from finished runs."""
-    from dogs_cats.inference import blending
+    from dogs_cats.inference.submit import submit
     from dogs_cats.ingest.sources import kaggle_client
 
-    blending.submit(runs, source, out.expanduser(), hard_labels)
+    if scores := submit(runs, source, out.expanduser(), hard_labels):
+        alone = ", ".join(f"{each.log_loss:.4f}" for each in scores.alone)
+        terminal.message(
+            "note",
+            f"On {scores.blended.count:,} held-out images the blend's log loss is "
+            f"{scores.blended.log_loss:.4f}; alone, the runs have {alone}.",
+        )
     _print(f"Submission: {out}")
     if upload:
         description = "dogs-cats: " + ", ".join(Path(run).name for run in runs)
@@ -163,14 +181,23 @@ def submit(
 
 @app.command()
 def predict(
-    run: Run,
-    images: Annotated[list[str], typer.Argument(help="Files, folders and archives.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN... IMAGES...",
+            help="A run folder, or several to blend; then files, folders and archives.",
+        ),
+    ],
     out: Annotated[Path | None, typer.Option(help="Write this CSV file.")] = None,
 ) -> None:
     """Label images: a table on a terminal, CSV otherwise."""
     from dogs_cats.inference import bulk
+    from dogs_cats.inference.trained import load_run
 
-    bulk.predict(run, images, out and out.expanduser())
+    if len(words) < 2:
+        raise UserError("Give the images to label after the run: files, folders or archives.")
+    runs, images = _runs_and_rest(words[:-1])
+    bulk.predict(load_run(runs), [*images, words[-1]], out.expanduser() if out else sys.stdout)
 
 
 @app.command()
@@ -191,18 +218,41 @@ def export(
 ) -> None:
     """Write a model that runs without this package."""
     from dogs_cats.config import Runtime
-    from dogs_cats.predictors.classifier import Classifier
-    from dogs_cats.runs import folder as runs
+    from dogs_cats.predictors import loading
+    from dogs_cats.runs.folder import finished_run
     from dogs_cats.runtime import devices
 
-    if len(run) > 1:
-        raise UserError("An export cannot carry a blend of runs. Export each by itself.")
-    classifier = Classifier.load(runs.finished_run(run[0]).model)
+    classifier = loading.load([finished_run(path) for path in run]).predictor.exportable()
     devices.start(Runtime(num_gpus=0))
     from dogs_cats.inference.export import export_model
 
     export_model(classifier, kind, out.expanduser())
     _print(f"Exported: {out}")
+
+
+@app.command("cache")
+def show_cache(
+    older_than: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="DAYS", help="Delete what has not been used for this long."),
+    ] = None,
+    max_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Delete the longest unused, down to a size such as 10GB."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the cached records, features and downloads, or prune them. Running jobs are safe."""
+    from dogs_cats.report import cache_listing
+
+    if older_than is not None or max_size is not None:
+        terminal.message("note", cache_listing.prune(older_than, max_size))
+    found = cache_listing.entries()
+    _print(
+        json.dumps(list(map(asdict, found)), indent=2) if as_json else cache_listing.as_text(found)
+    )
 
 
 @app.command()

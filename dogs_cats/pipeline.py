@@ -14,6 +14,7 @@ from dogs_cats.inference import results, submission
 from dogs_cats.ingest import store
 from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime import devices, hosts
 from dogs_cats.training import checkpoints
@@ -51,7 +52,7 @@ def _train(
     messages.say(
         f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
     )
-    loop.check_phases(config, records, on)
+    loop.check_phases(config.phases, records, on)
     submission.check_template(records)
     if on.hosts.from_chief(lambda: records.manifest["digest"]) != records.manifest["digest"]:
         raise UserError("data.source holds other images here than on the chief. Give all the same.")
@@ -61,11 +62,18 @@ def _train(
     assert state.best is not None
     best, tested = state.best.classifier, None
     if records.splits["test"]:
-        tested = extractor.probabilities(best, records, "test")
-    summary = results.summarize(config, records, state, tested, on, time.monotonic() - started)
+        tested = best.probabilities(Images.of_split(records, "test"), extractor)
+    summary = results.summarize(
+        config.phases, config.engine, records, state, tested, on, time.monotonic() - started
+    )
+    if not summary["beats_prior"]:
+        messages.warn(
+            "The model does no better than the class prior, that is, than guessing. Check the "
+            "labels (`dogs-cats inspect`), start from model.weights=imagenet, or train for longer."
+        )
 
     def publish() -> dict[str, Any]:
-        written = results.write_results(config, records, state, tested, run)
+        written = results.write_results(config.submission, records, state, tested, run)
         page.write_report(run, config, records, best, summary, extractor)
         return results.write_summary(run, summary, [*written, run.report])
 

@@ -29,10 +29,13 @@ def core_count() -> int:
 
 
 def parallel_map(
-    function: Callable[[Input], Output], inputs: Sequence[Input], chunk_size: int
+    function: Callable[[Input], Output],
+    inputs: Sequence[Input],
+    chunk_size: int,
+    threads: int | None = None,
 ) -> Generator[Output, None, None]:
     """As `map`, in order, with only a few chunks in hand at a time."""
-    threads = core_count()
+    threads = threads or core_count()
     pending: deque[Future[list[Output]]] = deque()
     abandoned = False
 

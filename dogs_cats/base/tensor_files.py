@@ -32,6 +32,15 @@ def write(path: Path, arrays: dict[str, np.ndarray], description: dict[str, Any]
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(header)}))
 
 
+def peek(path: Path, name: str) -> np.ndarray:
+    """One array, without reading the others, and so unchecked."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.get_tensor(name)
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise DamagedFileError(str(error)) from None
+
+
 def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The description is empty for a file that another tool wrote."""
     try:

@@ -9,6 +9,7 @@ from pydantic import (
     model_validator,
 )
 
+from dogs_cats.config.architectures import architecture
 from dogs_cats.config.data import Data, Submission
 from dogs_cats.config.values import (
     BelowOne,
@@ -23,7 +24,6 @@ from dogs_cats.config.values import (
     Whole,
     listed,
 )
-from dogs_cats.models.architectures import architecture
 
 
 class ModelChoice(Section):
@@ -45,6 +45,10 @@ class View(Section):
     size: ImageSize
     crop_fraction: Share | None = 1.0
     flip: bool = False
+
+    def __str__(self) -> str:
+        kept = {1.0: "", None: ", whole"}.get(self.crop_fraction, f", crop {self.crop_fraction}")
+        return f"{self.size} px{kept}{', mirrored' * self.flip}"
 
 
 class Phase(Section):

@@ -35,13 +35,21 @@ def _decode_jpeg_box(encoded: tf.Tensor, box: tf.Tensor, ratio: int = 1) -> tf.T
     return tf.io.decode_and_crop_jpeg(encoded, window, 3, ratio, dct_method="INTEGER_ACCURATE")
 
 
+def _decode_whole(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.io.decode_image(encoded, channels=3, expand_animations=False)
+
+
+def _cut(image: tf.Tensor, box: Box) -> tf.Tensor:
+    top, left, height, width = box
+    return image[top : top + height, left : left + width]
+
+
 def decode_box(encoded: tf.Tensor, box: Box) -> tf.Tensor:
     """The RGB pixels inside `box`."""
-    top, left, height, width = box
     return tf.cond(
         tf.io.is_jpeg(encoded),
         lambda: _decode_jpeg_box(encoded, tf.stack(box)),
-        lambda: tf.io.decode_png(encoded, channels=3)[top : top + height, left : left + width],
+        lambda: _cut(_decode_whole(encoded), box),
     )
 
 
@@ -74,8 +82,22 @@ def quick_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
     return tf.ensure_shape(image, (side, side, 3))
 
 
-def centre_image(
-    encoded: tf.Tensor, height: tf.Tensor, width: tf.Tensor, size: int, fraction: float | None
-) -> tf.Tensor:
-    """What evaluation and prediction see of a clean image."""
-    return crop(encoded, centre_box(height, width, fraction), size)
+def centre_image(encoded: tf.Tensor, size: int, fraction: float | None) -> tf.Tensor:
+    """What evaluation, prediction and a SavedModel see of an image."""
+
+    def jpeg() -> tf.Tensor:
+        shape = tf.io.extract_jpeg_shape(encoded)
+        return _decode_jpeg_box(encoded, tf.stack(centre_box(shape[0], shape[1], fraction)))
+
+    def other() -> tf.Tensor:
+        image = _decode_whole(encoded)
+        return _cut(image, centre_box(tf.shape(image)[0], tf.shape(image)[1], fraction))
+
+    return resize(tf.cond(tf.io.is_jpeg(encoded), jpeg, other), size)
+
+
+def centre_images(encoded: tf.Tensor, size: int, fraction: float | None) -> tf.Tensor:
+    """`centre_image` for each of a batch."""
+    return tf.map_fn(
+        lambda one: centre_image(one, size, fraction), encoded, fn_output_signature=tf.uint8
+    )

@@ -113,7 +113,7 @@ def _size(example: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _centre_image(example: dict[str, tf.Tensor], phase: Phase) -> tf.Tensor:
     view = (phase.image_size, phase.eval_crop_fraction)
-    return augmentation.centre_image(example["image/encoded"], *_size(example), *view)
+    return augmentation.centre_image(example["image/encoded"], *view)
 
 
 def _training_image(example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tensor) -> tf.Tensor:

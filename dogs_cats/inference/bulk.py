@@ -1,11 +1,11 @@
 """`dogs-cats predict`: files, folders and archives, to a table as they stream past."""
 
 import itertools
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from rich.cells import cell_len
 
@@ -13,7 +13,7 @@ from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.data import images
-from dogs_cats.inference.trained import TrainedRun, load_run, predict_each
+from dogs_cats.inference.trained import TrainedRun, predict_each
 from dogs_cats.ingest.layouts import detection
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer, Member
@@ -21,21 +21,21 @@ from dogs_cats.ingest.sources.archives import Explorer, Member
 _MOST_COLUMNS_ON_A_TERMINAL = 6
 
 
-def predict(run_path: str, paths: Sequence[str], out: Path | None) -> None:
-    run = load_run(run_path)
+def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO) -> None:
+    """Writes CSV to `out`, or an aligned table if that is a terminal."""
     with Explorer() as explorer:
         members = [member for path in paths for member in _images(path, explorer)]
         if not members:
             raise UserError(f"Found no images in {some(paths)}.")
-        on_terminal = out is None and sys.stdout.isatty()
+        on_terminal = not isinstance(out, Path) and out.isatty()
         rows = _rows(run, members, show_bar=not on_terminal)
         heading = ["file", "label", *run.classes]
-        if out:
+        if isinstance(out, Path):
             tables.write_file(out, itertools.chain([heading], rows))
         elif on_terminal:
-            _print_table(rows, run.classes, max(cell_len(member.name) for member in members))
+            _write_table(out, rows, run.classes, max(cell_len(member.name) for member in members))
         else:
-            tables.write(sys.stdout, itertools.chain([heading], rows))
+            tables.write(out, itertools.chain([heading], rows))
 
 
 def _images(text: str, explorer: Explorer) -> list[Member]:
@@ -69,12 +69,14 @@ def _rows(run: TrainedRun, members: list[Member], show_bar: bool) -> Iterator[li
         raise UserError("None of the files is a readable image.")
 
 
-def _print_table(rows: Iterator[list], classes: Sequence[str], name_width: int) -> None:
+def _write_table(
+    out: TextIO, rows: Iterator[list], classes: Sequence[str], name_width: int
+) -> None:
     few = len(classes) <= _MOST_COLUMNS_ON_A_TERMINAL
     columns = list(classes) if few else ["probability"]
     widths = [max(4, name_width), max(5, *map(cell_len, classes))]
     widths += [max(5, cell_len(column)) for column in columns]
-    print(tables.padded(["file", "label", *columns], widths))
+    out.write(tables.padded(["file", "label", *columns], widths) + "\n")
     for name, label, *probabilities in rows:
         shown = probabilities if few else [max(probabilities)]
-        print(tables.padded([name, label, *(f"{p:.3f}" for p in shown)], widths))
+        out.write(tables.padded([name, label, *(f"{p:.3f}" for p in shown)], widths) + "\n")

@@ -14,12 +14,10 @@ import tensorflow as tf
 
 from dogs_cats.base import files
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import View
 from dogs_cats.data import augmentation
-from dogs_cats.models.network import Network
+from dogs_cats.models.network import TENSOR_OPS, Network
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.runtime import devices
-from dogs_cats.scoring.calibration import FLOOR
 
 _ONNX_OPSET = 17
 
@@ -55,35 +53,13 @@ class _Graph(tf.Module):
     def outputs(self, pixels: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         """`pixels` holds a uint8 batch for each view."""
         classifier = self.classifier()
-        model = classifier.model
-
-        def scaled(features: tf.Tensor) -> tf.Tensor:
-            return tf.math.l2_normalize(features, 1) if model.unit_features else features
-
         views = [
-            scaled(self.features(batch[:, :, ::-1] if view.flip else batch))
+            self.features(batch[:, :, ::-1] if view.flip else batch)
             for view, batch in zip(classifier.views, pixels, strict=True)
         ]
-        features = scaled(tf.add_n(views) / len(views))
-        logits = features @ model.weights["fc.weight"].T + model.weights["fc.bias"]
-        least = FLOOR / (len(classifier.classes) - 1)
-        floored = tf.maximum(tf.nn.softmax(classifier.scale * logits), least)
-        probabilities = floored / tf.reduce_sum(floored, 1, keepdims=True)
+        features = classifier.model.merge_views(views, TENSOR_OPS)
+        probabilities = classifier.of_features(features, TENSOR_OPS)
         return {"classes": tf.argmax(probabilities, 1), "probabilities": probabilities}
-
-
-def _decode(encoded: tf.Tensor, view: View) -> tf.Tensor:
-    def jpeg() -> tf.Tensor:
-        shape = tf.io.extract_jpeg_shape(encoded)
-        return augmentation.centre_image(encoded, shape[0], shape[1], view.size, view.crop_fraction)
-
-    def other() -> tf.Tensor:
-        image = tf.io.decode_image(encoded, channels=3, expand_animations=False)
-        shape = tf.shape(image)
-        top, left, height, width = augmentation.centre_box(shape[0], shape[1], view.crop_fraction)
-        return augmentation.resize(image[top : top + height, left : left + width], view.size)
-
-    return tf.cond(tf.io.is_jpeg(encoded), jpeg, other)
 
 
 def _write_saved_model(classifier: Classifier, out: Path) -> None:
@@ -96,9 +72,7 @@ def _write_saved_model(classifier: Classifier, out: Path) -> None:
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = [
-            tf.map_fn(
-                lambda x, view=view: _decode(x, view), image_bytes, fn_output_signature=tf.uint8
-            )
+            augmentation.centre_images(image_bytes, view.size, view.crop_fraction)
             for view in classifier.views
         ]
         names = tf.tile([classifier.classes], [tf.size(image_bytes), 1])

@@ -1,5 +1,6 @@
 """What a run leaves behind once its phases stop: model, submission and summary."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.base import files, messages, tables
-from dogs_cats.config import Config
+from dogs_cats.config import Phase, Submission
 from dogs_cats.data.records import UNLABELLED, Records
 from dogs_cats.inference import submission
-from dogs_cats.runs import folder as runs
-from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.runtime import doctor
 from dogs_cats.runtime.devices import Devices
-from dogs_cats.scoring import calibration
+from dogs_cats.scoring import metrics
 from dogs_cats.training.state import RunState
 
 
@@ -36,7 +36,11 @@ def held_out_predictions(records: Records, state: RunState) -> HeldOut:
 
 
 def write_results(
-    config: Config, records: Records, state: RunState, tested: np.ndarray | None, run: RunFolder
+    settings: Submission,
+    records: Records,
+    state: RunState,
+    tested: np.ndarray | None,
+    run: RunFolder,
 ) -> list[Path]:
     """`tested` holds the best model's probabilities for the test split. Returns the files."""
     assert state.best is not None
@@ -51,24 +55,26 @@ def write_results(
     elif not classifier.classes_named:
         messages.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
     elif submission.wanted(records):
-        submission.write(run.submission, records, tested, classifier, config.submission.hard_labels)
+        submission.write(run.submission, records, tested, classifier, settings.hard_labels)
         written.append(run.submission)
     else:
         messages.say("The labelled test images repeat their ids, so there is no submission.")
-
-    scored, prior = held_out.where(held_out.by_best), np.array(classifier.prior)
-    if config.phases[state.best.evaluation.phase].class_weights:
-        prior = np.full(len(prior), 1 / len(prior))
-    if not calibration.beats_prior(scored.probabilities, scored.labels, prior):
-        messages.warn(
-            "The model does no better than the class prior, that is, than guessing. Check the "
-            "labels (`dogs-cats inspect`), start from model.weights=imagenet, or train for longer."
-        )
     return written
 
 
+def beats_prior(phases: Sequence[Phase], records: Records, state: RunState) -> bool:
+    """Whether the kept model is clearly better than guessing by the classes' shares."""
+    assert state.best is not None
+    held_out = held_out_predictions(records, state)
+    scored, prior = held_out.where(held_out.by_best), np.array(state.best.classifier.prior)
+    if phases[state.best.evaluation.phase].class_weights:
+        prior = np.full(len(prior), 1 / len(prior))
+    return metrics.beats_prior(scored.probabilities, scored.labels, prior)
+
+
 def summarize(
-    config: Config,
+    phases: Sequence[Phase],
+    engine: str,
     records: Records,
     state: RunState,
     tested: np.ndarray | None,
@@ -79,9 +85,7 @@ def summarize(
     best, labels = state.best.evaluation, records.splits["test"].labels
     known = labels != UNLABELLED
     test = (
-        calibration.score(tested[known], labels[known])
-        if tested is not None and known.any()
-        else None
+        metrics.score(tested[known], labels[known]) if tested is not None and known.any() else None
     )
     by_phase = [
         min(
@@ -90,17 +94,18 @@ def summarize(
         for phase in sorted({e.phase for e in state.history})
     ]
     return {
-        "format_version": runs.FORMAT_VERSION,
-        "finished": state.progress.phase >= len(config.phases),
+        "format_version": FORMAT_VERSION,
+        "finished": state.progress.phase >= len(phases),
         "steps": state.progress.step,
         "classes": list(records.classes),
         "images": {name: len(split) for name, split in records.splits.items()},
         "validation": asdict(best.validation),
         "cross_validation": best.cross_validation and asdict(best.cross_validation),
         "test": test and asdict(test),
+        "beats_prior": beats_prior(phases, records, state),
         "best": {"phase": best.phase, "step": best.step},
         "phases": [asdict(scores) for scores in by_phase],
-        "engine": config.engine,
+        "engine": engine,
         "device": on.description,
         "precision": on.precision,
         "versions": doctor.versions(),

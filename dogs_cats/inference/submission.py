@@ -9,7 +9,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.data.records import Records
 from dogs_cats.ingest.items import image_id
-from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.predictor import Predictor
 
 UNNAMED_CLASSES = (
     "The records name no classes, so P(dog) could be upside down. A submission needs their names "
@@ -43,7 +43,7 @@ def check_template(records: Records) -> None:
 
 
 def write(
-    path: Path, records: Records, predicted: np.ndarray, by: Classifier, hard_labels: bool
+    path: Path, records: Records, predicted: np.ndarray, by: Predictor, hard_labels: bool
 ) -> None:
     """`predicted` has a row for each record of the test split."""
     if not by.classes_named:

@@ -1,10 +1,10 @@
-"""A finished run, opened to predict and to score."""
+"""A finished run, or a blend of several, opened to predict and to score."""
 
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,21 +12,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from dogs_cats.base import cache
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
 from dogs_cats.base.text import some
-from dogs_cats.config import Runtime
-from dogs_cats.config.loading import load_config
 from dogs_cats.data import images as cleaning
-from dogs_cats.data import records
-from dogs_cats.data.records import Records
-from dogs_cats.ingest import store
-from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.runs import folder as runs
-from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.runtime import devices
-from dogs_cats.scoring import calibration
-from dogs_cats.scoring.calibration import Scores
+from dogs_cats.inference import run_records
+from dogs_cats.predictors import loading
+from dogs_cats.predictors.blend import BlendScores
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.runs.folder import RunFolder, finished_run
+from dogs_cats.scoring import metrics
+from dogs_cats.scoring.metrics import Scores
 
 if TYPE_CHECKING:
     from dogs_cats.predictors.extractor import Extractor
@@ -35,20 +32,28 @@ Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 _IMAGES_IN_HAND = 128
 
 
-def load_run(path: str | Path) -> "TrainedRun":
-    """Open the run whose `model_dir` is `path`."""
-    folder = runs.finished_run(path)
-    return TrainedRun(folder, Classifier.load(folder.model))
+def load_run(path: str | Path | Sequence[str | Path], *others: str | Path) -> "TrainedRun":
+    """Open the run whose `model_dir` is `path`. Several runs, or a list of them, are blended."""
+    paths = [path, *others] if isinstance(path, str | os.PathLike) else [*path, *others]
+    if not paths:
+        raise UserError("load_run needs at least one run folder.")
+    folders = tuple(map(finished_run, paths))
+    return TrainedRun(folders, loading.load(folders))
 
 
 @dataclass(frozen=True)
 class TrainedRun:
-    _folder: runs.RunFolder
-    _classifier: Classifier
+    _folders: tuple[RunFolder, ...]
+    _loaded: loading.Loaded = field(repr=False)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._classifier.classes
+        return self._loaded.predictor.classes
+
+    @property
+    def blend_scores(self) -> BlendScores | None:
+        """A blend's `blended` scores, and its runs' `alone`, on the images that all held out."""
+        return self._loaded.blend_scores
 
     def predict(self, images: Picture | Iterable[Picture]) -> np.ndarray:
         """Calibrated probabilities, [images, classes], for one image or many.
@@ -77,29 +82,41 @@ class TrainedRun:
 
         `overrides` say how to read `source`, such as "data.classes=[cat,dog]".
         """
-        if source is None:
-            found = own_records(self._folder)
-            if not found.splits["validation"]:
-                scored = HeldOut.load(self._folder.held_out).scored()
-                return calibration.score(scored.probabilities, scored.labels)
-            split, labels = "validation", found.splits["validation"].labels
-        else:
-            found = other_records(self._folder, str(source), "evaluate", overrides)
-            if unknown := [name for name in found.classes if name not in self.classes]:
-                raise UserError(
-                    f"{source} has classes that the run does not: {some(unknown)}. "
-                    f"Its own are {some(self.classes, 10)}. Rename or remove the others; "
-                    "if they are label numbers, name them with data.classes=[...]."
-                )
-            numbers = np.array([self.classes.index(name) for name in found.classes])
-            split, labels = "test", numbers[found.splits["test"].labels]
-        return calibration.score(
-            self._extractor.probabilities(self._classifier, found, split), labels
-        )
+        with cache.holding():
+            return self._validate() if source is None else self._score(str(source), overrides)
+
+    def _validate(self) -> Scores:
+        digests = {(folder.marker() or {})["records_digest"] for folder in self._folders}
+        if len(digests) == 1 and (own := run_records.own(self._folders[0])).splits["validation"]:
+            predicted = self._probabilities(Images.of_split(own, "validation"))
+            return metrics.score(predicted, own.splits["validation"].labels)
+        if (held_out := self._loaded.held_out()) is None:
+            raise UserError(
+                "These runs share too few held-out images to score their blend on. "
+                "Give a source of labelled images that none of them trained on."
+            )
+        scored = held_out.scored() if len(digests) == 1 else held_out
+        return metrics.score(scored.probabilities, scored.labels)
+
+    def _score(self, source: str, overrides: Iterable[str]) -> Scores:
+        trained_on = self._folders[0].read_config().data
+        found = run_records.other(trained_on, source, "evaluate", overrides)
+        if unknown := [name for name in found.classes if name not in self.classes]:
+            raise UserError(
+                f"{source} has classes that the run does not: {some(unknown)}. "
+                f"Its own are {some(self.classes, 10)}. Rename or remove the others; "
+                "if they are label numbers, name them with data.classes=[...]."
+            )
+        numbers = np.array([self.classes.index(name) for name in found.classes])
+        predicted = self._probabilities(Images.of_split(found, "test"))
+        return metrics.score(predicted, numbers[found.splits["test"].labels])
+
+    def _probabilities(self, images: Images) -> np.ndarray:
+        return self._loaded.predictor.probabilities(images, self._extractor)
 
     @cached_property
     def _extractor(self) -> "Extractor":
-        return start_extractor(self._folder)
+        return loading.start_extractor(self._folders[0].read_config().runtime)
 
 
 def _encoded(picture: Picture) -> bytes:
@@ -129,50 +146,7 @@ def predict_each(
             cleaned = list(
                 parallel_map(cleaning.try_clean, [read for _, read in chunk], chunk_size=8)
             )
-        good = [each for each in cleaned if not isinstance(each, str)]
-        classifier = run._classifier
-        rows = iter(
-            classifier.probabilities(run._extractor.of_images(classifier, good)) if good else ()
-        )
+        good = [each.encoded for each in cleaned if not isinstance(each, str)]
+        rows = iter(run._probabilities(Images.loose(good)) if good else ())
         for (name, _), each in zip(chunk, cleaned, strict=True):
             yield name, each if isinstance(each, str) else next(rows)
-
-
-def start_extractor(folder: runs.RunFolder) -> "Extractor":
-    """On this machine's devices, which need not be those that trained the run."""
-    trained_on = folder.read_config().runtime
-    on = devices.start(Runtime(inference_batch_size=trained_on.inference_batch_size))
-    from dogs_cats.predictors.extractor import Extractor  # needs TensorFlow to have started
-
-    return Extractor(on)
-
-
-def own_records(folder: runs.RunFolder) -> Records:
-    """The records that the run trained on, converted again if the cache has lost them."""
-    marker = folder.marker() or {}
-    manifest = records.read_manifest(Path(marker["records"]))
-    if manifest and manifest["digest"] == marker["records_digest"]:
-        return records.open_records(Path(marker["records"]))
-    try:
-        found = store.prepare_records(folder.read_config().data)
-    except UserError as error:
-        raise UserError(f"The records of {folder.path} are gone; give a source. {error}") from None
-    if found.manifest["digest"] != marker["records_digest"]:
-        raise UserError(
-            f"The records of {folder.path} are gone, and its source has changed since. Give a source."
-        )
-    return found
-
-
-def other_records(
-    folder: runs.RunFolder, source: str, purpose: store.Purpose, overrides: Iterable[str] = ()
-) -> Records:
-    """`source`, read with the run's settings for reading, but not those for choosing images."""
-    inherited = {"classes", "max_skipped_fraction"}
-    if not records.read_manifest(Path(source).expanduser()):
-        inherited.add("record_schema")
-    own, given = folder.read_config().data, load_config(None, overrides).data
-    kept = {key: getattr(own, key) for key in inherited - given.model_fields_set}
-    return store.prepare_records(
-        given.model_copy(update=kept | {"source": source}), purpose=purpose
-    )

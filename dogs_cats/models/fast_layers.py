@@ -5,14 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from dogs_cats.models import winograd
-from dogs_cats.models.architectures import BATCH_NORM_EPSILON
+from dogs_cats.models import arithmetic, winograd
 
 
 def _convolve(
     inputs: tf.Tensor, kernel: tf.Tensor, stride: int, padding: str, tiled: bool
 ) -> tf.Tensor:
-    if tiled and winograd.pays(inputs.shape):
+    if tiled and winograd.pays_in_training(inputs.shape):
         return winograd.convolve(inputs, winograd.transform_kernel(kernel))
     size, side = kernel.shape[0], inputs.shape[1]
     if padding == "same" and side is not None and side < size:
@@ -107,8 +106,9 @@ class FoldedConv(keras.layers.Layer):
         )
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        scale = self.gamma * tf.math.rsqrt(self.moving_variance + BATCH_NORM_EPSILON)
-        folded = (inputs, self.kernel * scale, self.beta - self.moving_mean * scale)
+        parts = (self.kernel, self.gamma, self.beta, self.moving_mean, self.moving_variance)
+        kernel, *norm = map(tf.convert_to_tensor, parts)
+        folded = (inputs, *arithmetic.fold_batch_norm(kernel, norm, tf))
         inputs, kernel, bias = (tf.cast(tensor, self._precision) for tensor in folded)
         convolved = _convolve(inputs, kernel, self._stride, self._padding, self._tiled)
         return (_add_bias if self._precision == "float32" else tf.nn.bias_add)(convolved, bias)

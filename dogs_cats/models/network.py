@@ -12,11 +12,13 @@ import keras
 import numpy as np
 from keras import layers
 
-from dogs_cats.models.architectures import BATCH_NORM_EPSILON, STAGES, architecture
-from dogs_cats.models.model import NORM_PARTS, Arrays, Model
+from dogs_cats.models import arithmetic
+from dogs_cats.models.arithmetic import BATCH_NORM_EPSILON
+from dogs_cats.models.kit import NORM_PARTS
+from dogs_cats.models.model import Arrays, Model
 
-_PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406])
-_PIXEL_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
+TENSOR_OPS = getattr(keras, "ops", keras.backend)
+"""NumPy's functions, for tensors. Keras 2 has them in another place than Keras 3."""
 _TILED_CHANNELS = 128  # with fewer, Winograd's transforms cost what its products save
 Norm = Literal["batch", "moving", "folded"]
 
@@ -47,19 +49,16 @@ class Network:
         precision: str = "float32",
         tiled: bool = False,
     ) -> None:
-        kit = _KerasKit(train, norm, precision, tiled)
+        kit = _KerasKit(model.backbone.stages, train, norm, precision, tiled)
         images = keras.Input((None, None, 3), dtype="uint8")
-        scale, offset = 1 / _PIXEL_DEVIATION, -_PIXEL_MEAN / _PIXEL_DEVIATION
+        mean, deviation = 255 * np.array([model.backbone.mean, model.backbone.deviation])
+        scale, offset = 1 / deviation, -mean / deviation
         x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
-        x = feature_map = architecture(model.name).backbone(kit, x)
-        x = features = layers.GlobalAveragePooling2D(dtype="float32")(x)
-        if model.unit_features:
-            x = layers.UnitNormalization(dtype="float32")(x)
-        head = layers.Dense(
-            len(model.weights["fc.bias"]), kernel_initializer="zeros", name="fc", dtype="float32"
-        )
+        x = feature_map = model.backbone.layers(kit, x)
+        features = layers.GlobalAveragePooling2D(dtype="float32")(x)
+        head = _Head(len(model.weights["fc.bias"]), model.unit_features)
         self.keras_model = keras.Model(
-            images, [feature_map, features, head(x), *kit.statistics.values()]
+            images, [feature_map, features, head(features), *kit.statistics.values()]
         )
         self._statistic_names = list(kit.statistics)
         self._folded, self._transforms = kit.folded, kit.transforms
@@ -88,14 +87,11 @@ class Network:
 
     def values(self, weights: Arrays) -> Arrays:
         """What each of `variables` holds for these weights."""
-        folded = {}
+        values = {name: keras_layout(weights[name]) for name in self.variables if name in weights}
         for conv, norm in self._folded.items():
-            gamma, beta, mean, variance = (weights[f"{norm}.{part}"] for part in NORM_PARTS)
-            scale = gamma / np.sqrt(variance + np.float32(BATCH_NORM_EPSILON))
-            folded[f"{conv}.weight"] = weights[f"{conv}.weight"] * scale[:, None, None, None]
-            folded[f"{conv}.bias"] = beta - mean * scale
-        merged = weights | folded
-        values = {name: keras_layout(merged[name]) for name in self.variables if name in merged}
+            values[f"{conv}.weight"], values[f"{conv}.bias"] = arithmetic.fold_batch_norm(
+                values[f"{conv}.weight"], [weights[f"{norm}.{part}"] for part in NORM_PARTS]
+            )
         return values | {
             f"{conv}.transformed": transform(values[f"{conv}.weight"])
             for conv, transform in self._transforms.items()
@@ -120,9 +116,21 @@ def _plain(variable: Any) -> Any:
     return variable.value if wrapped else variable
 
 
+class _Head(layers.Dense):
+    def __init__(self, class_count: int, unit_features: bool) -> None:
+        super().__init__(class_count, kernel_initializer="zeros", name="fc", dtype="float32")
+        self._unit_features = unit_features
+
+    def call(self, features: Any) -> Any:
+        kernel, bias = _plain(self.kernel), _plain(self.bias)
+        return arithmetic.head_logits(features, kernel, bias, self._unit_features, TENSOR_OPS)
+
+
 class _KerasKit:
-    def __init__(self, train: str, norm: Norm, precision: str, tiled: bool) -> None:
-        order = ("stem", *STAGES, "head")
+    def __init__(
+        self, stages: tuple[str, ...], train: str, norm: Norm, precision: str, tiled: bool
+    ) -> None:
+        order = ("stem", *stages, "head")
         self._training_stages = order[0 if train == "all" else order.index(train) :]
         self._norm = norm
         self._precision = precision

@@ -1,18 +1,20 @@
 """The model that a run starts from: random, ImageNet's, a file's or an earlier run's."""
 
-import logging
 import os
 import re
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dogs_cats.base import messages, signals, tensor_files
+from dogs_cats.base import files, tensor_files
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import ModelChoice
-from dogs_cats.models.architectures import architecture
+from dogs_cats.config.architectures import architecture
+from dogs_cats.models import published
+from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
-from dogs_cats.runs import folder as runs
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -24,7 +26,7 @@ def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> t
     """
     shapes = weight_shapes(choice.name, len(classes))
     if choice.weights is None:
-        return Model(choice.name, initial_weights(shapes, seed)), False
+        return Model(Backbone.named(choice.name), initial_weights(shapes, seed)), False
     path = weights_file(choice)
     try:
         stored, description = tensor_files.read(path)
@@ -52,7 +54,32 @@ def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> t
     )
     weights = {name: stored[name].astype(np.float32) for name in shapes if name not in new_head}
     unit_features = keeps_head and description["unit_features"]
-    return Model(choice.name, weights | new_head, unit_features), bool(description)
+    model = Model(_backbone(choice, path, description), weights | new_head, unit_features)
+    return model, bool(description)
+
+
+def _backbone(choice: ModelChoice, path: Path, description: dict[str, Any]) -> Backbone:
+    """With the normalisation that the weights in `path` were trained with."""
+    if description:  # a run of this program
+        return Backbone.restored(choice.name, description.get("backbone"))
+    usual, origin = Backbone.named(choice.name), str(choice.weights)
+    if origin in ("imagenet", _imagenet_repo(choice.name)):
+        return usual
+    if not Path(origin).expanduser().exists():
+        return published.with_preprocessing(usual, origin, partial(published.from_hub, origin))
+
+    def beside(name: str) -> Path | None:
+        """A config in a folder of many weights could be any one's."""
+        own = (
+            path.name == published.WEIGHTS_FILE or len(list(path.parent.glob("*.safetensors"))) == 1
+        )
+        return path.with_name(name) if own and path.with_name(name).is_file() else None
+
+    return published.with_preprocessing(usual, origin, beside)
+
+
+def _imagenet_repo(name: str) -> str:
+    return str(architecture(name).imagenet_repo).format(name=name)
 
 
 def absolute(weights: str | None) -> str | None:
@@ -65,7 +92,7 @@ def absolute(weights: str | None) -> str | None:
 def weights_file(choice: ModelChoice) -> Path:
     assert choice.weights is not None
     if choice.weights == "imagenet":
-        return _download(str(architecture(choice.name).imagenet_repo))
+        return _download(_imagenet_repo(choice.name))
     path = Path(choice.weights).expanduser()
     if _is_tensorflow_checkpoint(path):
         raise UserError(
@@ -74,8 +101,12 @@ def weights_file(choice: ModelChoice) -> Path:
             "checkpoint. For one of your own, train once here from imagenet, then name that run."
         )
     if path.is_dir():
-        downloaded = path / "model.safetensors"
-        return downloaded if downloaded.exists() else runs.finished_run(path).model
+        if not (path / published.WEIGHTS_FILE).exists():
+            raise UserError(
+                f"model.weights: {path} holds no {published.WEIGHTS_FILE}. If it is a run, run its "
+                "training command again to finish it."
+            )
+        return path / published.WEIGHTS_FILE
     if path.exists():
         return path
     is_repo = _REPO.fullmatch(choice.weights) and path.suffix != ".safetensors"
@@ -89,7 +120,7 @@ def weights_file(choice: ModelChoice) -> Path:
 
 def _is_tensorflow_checkpoint(path: Path) -> bool:
     if path.is_dir():
-        return not runs.RunFolder(path).marker() and any(
+        return not files.read_marker(path / files.RUN_MARKER) and any(
             ".ckpt" in entry.name or entry.name == "checkpoint" for entry in path.iterdir()
         )
     named_so = re.search(r"\.ckpt(-\d+)?(\.(index|meta|data-.*))?$|\.index$", path.name)
@@ -97,22 +128,6 @@ def _is_tensorflow_checkpoint(path: Path) -> bool:
 
 
 def _download(repo: str) -> Path:
-    import huggingface_hub
-
-    cached = huggingface_hub.try_to_load_from_cache(repo, "model.safetensors")
-    if isinstance(cached, str):  # asking the hub again would only make an offline run wait
-        return Path(cached)
-    messages.say(f"Downloading {repo} from Hugging Face")
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        with signals.interruptible():
-            return Path(huggingface_hub.hf_hub_download(repo, "model.safetensors"))
-    except Exception as error:  # the client's HTTP library, and so its errors, vary by release
-        if isinstance(error, OSError) and error.filename:
-            raise
-        raise UserError(
-            f"model.weights: could not download {repo} ({type(error).__name__}). Check the name "
-            "and the network, or set HF_ENDPOINT to a mirror. Or fetch "
-            f"https://huggingface.co/{repo}/resolve/main/model.safetensors elsewhere, "
-            "and give that file: model.weights=model.safetensors"
-        ) from None
+    path = published.from_hub(repo, published.WEIGHTS_FILE)
+    assert path is not None
+    return path

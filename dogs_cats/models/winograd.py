@@ -9,7 +9,7 @@ The method is from Lavin and Gray, "Fast Algorithms for Convolutional Neural Net
 import numpy as np
 import tensorflow as tf
 
-_FEWEST_TILES = 32  # in a batch; with fewer, reading the larger kernel takes the time
+_FEWEST_TILES = 32  # in a batch
 _STEP, _TILE = 4, 6
 POINTS = _TILE * _TILE
 
@@ -44,15 +44,21 @@ def _side_transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pays(shape: tf.TensorShape) -> bool:
-    """Whether inputs of this shape need at most 60% of a direct convolution's arithmetic."""
+    """Whether inputs of this shape need at most 60% of a direct convolution's arithmetic.
+
+    The number of images plays no part, so an image's features do not depend on its batch.
+    """
     if not shape.is_fully_defined() or shape[1] != shape[2]:
         return False
-    count, side, _, channels = shape
+    _, side, _, channels = shape
     spread = _TILE * _tiles(side)
     per_channel = spread**2 * channels + 2 * spread * side * (side + spread)
-    return (
-        count * _tiles(side) ** 2 >= _FEWEST_TILES and per_channel <= 0.6 * 9 * side**2 * channels
-    )
+    return per_channel <= 0.6 * 9 * side**2 * channels
+
+
+def pays_in_training(shape: tf.TensorShape) -> bool:
+    """A kernel that trains is transformed at every step, which only a large batch repays."""
+    return pays(shape) and shape[0] * _tiles(shape[1]) ** 2 >= _FEWEST_TILES
 
 
 def convolve(inputs: tf.Tensor, transformed_kernel: tf.Tensor) -> tf.Tensor:

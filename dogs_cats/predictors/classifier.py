@@ -1,16 +1,22 @@
-"""A trained model with all that prediction needs, as kept in a run's `model.safetensors`."""
+"""The predictor that is one model, as kept in a run's `model.safetensors`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dogs_cats.base import tensor_files
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import View
+from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.scoring import calibration
+
+if TYPE_CHECKING:
+    from dogs_cats.predictors.extractor import Extractor
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,6 @@ class Classifier:
     model: Model
     classes: tuple[str, ...]
     classes_named: bool
-    """False if `classes` are only the label numbers of the records."""
     prior: tuple[float, ...]
     views: tuple[View, ...]
     scale: float
@@ -26,12 +31,27 @@ class Classifier:
     from_head: bool
     """Whether a `head` phase made it, in which case its features are worth caching."""
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return calibration.probabilities(self.model.logits(features), self.scale)
+    def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
+        return self.of_features(extractor.features(self.model, self.views, images, self.from_head))
+
+    def of_features(self, features: Any, ops: Any = np) -> Any:
+        """The probabilities for features that are already averaged over the views."""
+        return calibration.probabilities(self.model.logits(features, ops), self.scale, ops)
+
+    def activation_maps(
+        self, images: Images, classes: Sequence[int], extractor: "Extractor"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pixels, maps = extractor.feature_maps(self.model, self.views[0], images)
+        head = self.model.weights["fc.weight"]
+        return pixels, np.einsum("nhwc,nc->nhw", maps, (head - head.mean(axis=0))[list(classes)])
+
+    def exportable(self) -> "Classifier":
+        return self
 
     def description(self) -> dict[str, Any]:
         return {
-            "model": self.model.name,
+            "model": self.model.backbone.name,
+            "backbone": asdict(self.model.backbone),
             "unit_features": self.model.unit_features,
             "classes": self.classes,
             "classes_named": self.classes_named,
@@ -43,8 +63,9 @@ class Classifier:
 
     @classmethod
     def described(cls, weights: Arrays, description: dict[str, Any]) -> "Classifier":
+        backbone = Backbone.restored(description["model"], description.get("backbone"))
         return cls(
-            Model(description["model"], weights, description["unit_features"]),
+            Model(backbone, weights, description["unit_features"]),
             tuple(description["classes"]),
             description["classes_named"],
             tuple(description["prior"]),

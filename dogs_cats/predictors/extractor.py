@@ -1,192 +1,169 @@
-"""The frozen forward pass, on every device, and the cache of what it gives."""
+"""The frozen forward pass: from encoded images to features, on every device."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+import os
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from dogs_cats.base import cache, messages, tensor_files
-from dogs_cats.config import Phase, View
+from dogs_cats.base import messages
+from dogs_cats.base.parallel import parallel_map
+from dogs_cats.config import View
 from dogs_cats.data import augmentation
-from dogs_cats.data.dataset import input_fn
-from dogs_cats.data.images import CleanImage
-from dogs_cats.data.records import Records
-from dogs_cats.models.model import Model, merge_views
+from dogs_cats.models.backbone import Backbone
+from dogs_cats.models.model import Model
 from dogs_cats.models.network import Network
-from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.feature_cache import IMAGES_PER_FILE, FeatureCache
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.runtime import devices
 from dogs_cats.runtime.devices import Devices
 
-CHUNK = 128  # images in a file of the cache: the most that an interruption loses
-_FEATURES_VERSION = 1  # raise it when the same weights and images would give other features
+_DECODED_AT_ONCE = 8
 
 
 class Extractor:
-    """Pooled features, from one network that takes in turn the weights of a run's models."""
+    """Keeps one network for each backbone, which takes in turn the weights of its models."""
 
     def __init__(self, on: Devices) -> None:
         self.devices = on
-        self._model: Model | None = None
-        self._network: Network
+        self._networks: dict[Backbone, _FrozenNetwork] = {}
 
     def batch_size(self, view: View) -> int:
-        """Over all devices. A CPU does best on what fits its cache, and a GPU on a lot."""
+        """For each device. A CPU does best on what fits its cache, and a GPU on a lot."""
         at_224 = 128 if self.devices.on_gpu else 8
         suited = int(np.clip(at_224 * (224 / view.size) ** 2, at_224 // 2, at_224 * 8))
-        chosen = self.devices.runtime.inference_batch_size or 1 << (suited.bit_length() - 1)
-        return chosen * self.devices.count
+        return self.devices.runtime.inference_batch_size or 1 << (suited.bit_length() - 1)
 
-    def of_split(
-        self, model: Model, views: tuple[View, ...], records: Records, split: str, cached: bool
+    def features(
+        self, model: Model, views: Sequence[View], images: Images, cached: bool
     ) -> np.ndarray:
-        """[images, width], in the order of the records."""
-        extract = self._through_cache if cached else self._whole
-        return merge_views([extract(model, view, records, split) for view in views], model)
+        """[images, width], averaged over `views`. `cached` keeps those of records on disk."""
+        for view in views:
+            if (key := (model.backbone_digest, view)) not in images.features:
+                images.features[key] = self._of_view(model, view, images, cached)
+        return model.merge_views([images.features[model.backbone_digest, view] for view in views])
 
-    def probabilities(self, classifier: Classifier, records: Records, split: str) -> np.ndarray:
-        model, views = classifier.model, classifier.views
-        return classifier.probabilities(
-            self.of_split(model, views, records, split, classifier.from_head)
-        )
+    def feature_maps(
+        self, model: Model, view: View, images: Images
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For a few images: their pixels in `view`, never mirrored, and the last layer's output."""
+        pixels = _pixels(images, view, range(len(images)))
+        maps = self._network(model).network(tf.constant(pixels)).feature_map
+        return pixels, tf.cast(maps, tf.float32).numpy()
 
-    def of_images(self, classifier: Classifier, images: Sequence[CleanImage]) -> np.ndarray:
-        """As `of_split`, for a few images that are in no records."""
-        model, count = classifier.model, self.devices.count
-        views = []
-        for view in classifier.views:
-            pixels, size, parts = _pixels(images, view), self.batch_size(view), []
-            for start in range(0, len(pixels), size):
-                batch = pixels[start : start + size]
-                # Padded to a power of two a device, so that few shapes are ever traced.
-                share = 1 << (-(-len(batch) // count) - 1).bit_length()
-                shares = np.resize(batch, (count, share, *batch.shape[1:]))
-                spread = self.devices.strategy.experimental_distribute_values_from_function(
+    def _arithmetic(self, view: View) -> list[object]:
+        on = self.devices
+        # Plain float32 on a CPU gives an image the same bits in any batch. Elsewhere the kernels
+        # are chosen by the batch's shape, which is why cached features come from full batches.
+        shape = None if on.tiled else self.batch_size(view)
+        one_dnn = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
+        return [on.on_gpu, on.precision, on.xla, shape, tf.__version__, one_dnn]
+
+    def _of_view(self, model: Model, view: View, images: Images, cached: bool) -> np.ndarray:
+        hosts, known, store = self.devices.hosts, {}, None
+        if cached and images.split:
+            store = FeatureCache(model, view, self._arithmetic(view))
+            known = hosts.from_chief(partial(store.read, images.digests))
+        # By digest, so that copies of one image are computed once.
+        rows = list({d: row for row, d in enumerate(images.digests) if d not in known}.values())
+        if known:
+            reused = sum(digest in known for digest in images.digests)
+            messages.say(f"Reusing the cached features of {reused:,} {images.split} images")
+        with closing(self._computed(model, view, images, rows)) as computed:
+            while part := dict(itertools.islice(computed, IMAGES_PER_FILE)):
+                if store and hosts.is_chief:
+                    store.add(part)
+                known |= part
+        return np.stack([known[digest] for digest in images.digests])
+
+    def _computed(
+        self, model: Model, view: View, images: Images, rows: list[int]
+    ) -> Generator[tuple[bytes, np.ndarray], None, None]:
+        """The digest and the features of each of `rows`."""
+        if not rows:
+            return
+        size, count = self.batch_size(view), self.devices.count
+        if not images.split:  # a lone photo should not wait for a whole batch of padding
+            size = min(size, 1 << (-(-len(rows) // count) - 1).bit_length())
+        padded = np.resize(rows, (-(-len(rows) // (size * count)), count * size))
+        title = f"Features of {images.split} images ({view})"
+        with (
+            messages.progress(title, len(rows)) if images.split else nullcontext() as advance,
+            closing(self._batches(images, view, padded)) as batches,
+        ):
+            for start, batch in zip(range(0, len(rows), size * count), batches, strict=True):
+                digests = [images.digests[row] for row in rows[start : start + size * count]]
+                features = self._forward(model, view, batch)[: len(digests)]
+                if advance:
+                    advance(len(digests))
+                yield from zip(digests, features, strict=True)
+
+    def _batches(self, images: Images, view: View, rows: np.ndarray) -> Generator[Any, None, None]:
+        """`rows` is [batches, images over all hosts]. Each host decodes only its own share."""
+        on, local = self.devices, len(self.devices.names)
+        own = np.split(rows, on.hosts.count, axis=1)[on.hosts.index]
+        starts = range(0, own.shape[1], _DECODED_AT_ONCE)
+        parts = [batch[start : start + _DECODED_AT_ONCE] for batch in own for start in starts]
+        threads = on.runtime.num_preprocessing_threads
+        _decoder(view.size, view.crop_fraction)  # traced here, and not by every thread at once
+        with closing(parallel_map(partial(_pixels, images, view), parts, 1, threads)) as decoded:
+            for _ in own:
+                shares = np.split(np.concatenate([next(decoded) for _ in starts]), local)
+                yield on.strategy.experimental_distribute_values_from_function(
                     lambda context, shares=shares: tf.constant(
-                        shares[context.replica_id_in_sync_group]
+                        shares[context.replica_id_in_sync_group % local]
                     )
                 )
-                parts.append(self._forward(model, view, spread)[: len(batch)])
-            views.append(np.concatenate(parts))
-        return merge_views(views, model)
-
-    def activation_maps(
-        self, classifier: Classifier, images: Sequence[CleanImage], classes: Sequence[int]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The images in the first view, and how far each place speaks for that image's class."""
-        self._load(classifier.model)
-        pixels = _pixels(images, classifier.views[0])
-        maps = tf.cast(self._network(tf.constant(pixels)).feature_map, tf.float32).numpy()
-        head = classifier.model.weights["fc.weight"]
-        return pixels, np.einsum("nhwc,nc->nhw", maps, (head - head.mean(axis=0))[list(classes)])
-
-    def _load(self, model: Model) -> None:
-        strategy = self.devices.strategy
-        if self._model is None or self._network.is_stale:
-            self._model = None
-            with strategy.scope():
-                network = self._network = Network(
-                    model, precision=self.devices.precision, tiled=self.devices.tiled
-                )
-
-            @tf.function(jit_compile=self.devices.xla, autograph=False)
-            def on_device(images: tf.Tensor, flip: bool) -> tf.Tensor:
-                return network(tf.reverse(images, [2]) if flip else images).features
-
-            @tf.function(autograph=False)
-            def everywhere(images: Any, flip: bool) -> tf.Tensor:
-                return strategy.gather(strategy.run(partial(on_device, flip=flip), (images,)), 0)
-
-            self._everywhere = everywhere
-        if model is not self._model:
-            self._network.assign(model.weights)
-        self._model = model
 
     def _forward(self, model: Model, view: View, batch: Any) -> np.ndarray:
-        smaller = max(1, self.batch_size(view) // self.devices.count // 2)
+        smaller = max(1, self.batch_size(view) // 2)
         with devices.explained(self.devices.hosts, f"runtime.inference_batch_size={smaller}"):
-            self._load(model)
+            network = self._network(model)
             self.devices.hosts.check_signals()
-            return self._everywhere(batch, view.flip).numpy()
+            return network.features(batch, view.flip).numpy()
 
-    def _batches(
-        self, model: Model, view: View, records: Records, split: str, position: int
-    ) -> Iterator[np.ndarray]:
-        params = {
-            "records": records,
-            "split": split,
-            "position": position,
-            "batch_size": self.batch_size(view),
-            "phase": Phase(image_size=view.size, eval_crop_fraction=view.crop_fraction),
-            "runtime": self.devices.runtime,
-        }
-        dataset = self.devices.strategy.distribute_datasets_from_function(
-            lambda context: input_fn("eval", params, context).map(lambda x, _: x["image"])
-        )
-        count = len(records.splits[split])
-        title = f"Features of {split} images ({view.size} px{', mirrored' * view.flip})"
-        with messages.progress(title, count, done=position) as advance:
-            for batch in dataset:
-                features = self._forward(model, view, batch)[: count - position]  # less padding
-                position += len(features)
-                advance(len(features))
-                yield features
-
-    def _whole(self, model: Model, view: View, records: Records, split: str) -> np.ndarray:
-        return np.concatenate(list(self._batches(model, view, records, split, 0)))
-
-    def _through_cache(self, model: Model, view: View, records: Records, split: str) -> np.ndarray:
-        on, count = self.devices, len(records.splits[split])
-        arithmetic = (on.on_gpu, on.precision, on.xla, tf.__version__)
-        images = records.manifest["splits"][split]["digest"]
-        key = cache.key(
-            _FEATURES_VERSION, model.backbone_digest, images, view.model_dump(), arithmetic
-        )
-        folder = cache.folder() / "features" / key
-        chunks = on.hosts.from_chief(lambda: _read_chunks(folder))
-        done = sum(map(len, chunks))
-        if done == count:
-            messages.say(f"Reusing the cached features of {count:,} {split} images")
-            return np.concatenate(chunks)
-        pending = np.empty((0, model.weights["fc.weight"].shape[1]), np.float32)
-        for features in self._batches(model, view, records, split, done):
-            pending = np.concatenate([pending, features])
-            while len(pending) >= min(CHUNK, count - done) > 0:
-                chunk, pending = pending[:CHUNK], pending[CHUNK:]
-                if on.hosts.is_chief:
-                    tensor_files.write(_chunk_path(folder, len(chunks)), {"features": chunk}, {})
-                chunks.append(chunk)
-                done += len(chunk)
-        return np.concatenate(chunks)
+    def _network(self, model: Model) -> "_FrozenNetwork":
+        frozen = self._networks.get(model.backbone)
+        if frozen is None or frozen.network.is_stale:
+            frozen = self._networks[model.backbone] = _FrozenNetwork(model, self.devices)
+        if frozen.digest != model.backbone_digest:
+            frozen.network.assign(model.weights)
+            frozen.digest = model.backbone_digest
+        return frozen
 
 
-def _chunk_path(folder: Path, number: int) -> Path:
-    return folder / f"{number:06}.safetensors"
+class _FrozenNetwork:
+    def __init__(self, model: Model, on: Devices) -> None:
+        with on.strategy.scope():
+            network = self.network = Network(model, precision=on.precision, tiled=on.tiled)
+        self.digest = ""  # of the weights that it holds
+
+        @tf.function(jit_compile=on.xla, autograph=False)
+        def on_device(images: tf.Tensor, flip: bool) -> tf.Tensor:
+            return network(tf.reverse(images, [2]) if flip else images).features
+
+        @tf.function(autograph=False)
+        def everywhere(images: Any, flip: bool) -> tf.Tensor:
+            return on.strategy.gather(on.strategy.run(partial(on_device, flip=flip), (images,)), 0)
+
+        self.features = everywhere
 
 
-def _read_chunks(folder: Path) -> list[np.ndarray]:
-    """Up to the first that is absent or damaged."""
-    chunks: list[np.ndarray] = []
-    try:
-        while True:
-            chunks.append(tensor_files.read(_chunk_path(folder, len(chunks)))[0]["features"])
-    except (FileNotFoundError, tensor_files.DamagedFileError):
-        return chunks
+@functools.cache
+def _decoder(size: int, crop_fraction: float | None) -> Any:
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def decode(encoded: tf.Tensor) -> tf.Tensor:
+        return augmentation.centre_images(encoded, size, crop_fraction)
+
+    return decode.get_concrete_function()
 
 
-@tf.function(autograph=False)
-def _centre_image(
-    encoded: tf.Tensor, shape: tf.Tensor, size: int, fraction: float | None
-) -> tf.Tensor:
-    return augmentation.centre_image(encoded, shape[0], shape[1], size, fraction)
-
-
-def _pixels(images: Sequence[CleanImage], view: View) -> np.ndarray:
-    def one(image: CleanImage) -> np.ndarray:
-        encoded, shape = tf.constant(image.encoded), tf.constant([image.height, image.width])
-        return _centre_image(encoded, shape, view.size, view.crop_fraction).numpy()
-
+def _pixels(images: Images, view: View, rows: Iterable[int]) -> np.ndarray:
     with tf.device("/CPU:0"):
-        return np.stack([one(image) for image in images])
+        encoded = tf.constant([images.read(row) for row in rows])
+        return _decoder(view.size, view.crop_fraction)(encoded).numpy()

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 from dogs_cats.base.errors import UserError
-from dogs_cats.runs import folder as runs
+from dogs_cats.runs.folder import finished_run, flatten
 from dogs_cats.runs.held_out import HeldOut, shared_rows
-from dogs_cats.scoring import calibration, intervals
+from dogs_cats.scoring import intervals, metrics
 
 _FEWEST_TO_COMPARE = 10
 
 
 def compare_runs(paths: Sequence[str]) -> tuple[list[list[str]], list[str]]:
     """A table with a column for each run, and a verdict on each against the first."""
-    folders = [runs.finished_run(path) for path in paths]
+    folders = [finished_run(path) for path in paths]
     if busy := [folder.path for folder in folders if not folder.summary.exists()]:
         raise UserError(f"{busy[0]} has no results yet. Run its training command to the end.")
     summaries = [folder.read_summary() for folder in folders]
-    settings = [runs.flatten(folder.read_config().as_dict()) for folder in folders]
+    settings = [flatten(folder.read_config().as_dict()) for folder in folders]
     rows = [["", *paths]]
     for key in dict.fromkeys(key for each in settings for key in each):
         values = [str(each.get(key, "-")) for each in settings]
@@ -51,7 +51,7 @@ def _verdict(first: HeldOut, other: HeldOut) -> str:
     first, other = shared_rows([first, other])
     if len(first.labels) < _FEWEST_TO_COMPARE:
         return "they hold out different images, so the difference cannot be tested."
-    before, after = (calibration.losses(run.probabilities, run.labels) for run in (first, other))
+    before, after = (metrics.losses(run.probabilities, run.labels) for run in (first, other))
     low, high = intervals.of_mean(after - before)
     finding = (
         "within noise" if low <= 0 <= high else f"{'better' if high < 0 else 'worse'}, beyond noise"

@@ -9,14 +9,13 @@ import numpy as np
 
 from dogs_cats.base import files, yaml_text
 from dogs_cats.config import Config
-from dogs_cats.data import images
 from dogs_cats.data.records import Records
-from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.predictor import Images, Predictor
 from dogs_cats.report import figures
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.scoring import calibration, intervals
+from dogs_cats.scoring import intervals, metrics
 
 _MISTAKES, _SUSPECTS, _DUPLICATES, _LISTED = 6, 12, 6, 200
 _MOST_CLASSES_IN_A_TABLE = 10
@@ -26,14 +25,14 @@ def write_report(
     run: RunFolder,
     config: Config,
     records: Records,
-    classifier: Classifier,
+    predictor: Predictor,
     summary: dict[str, Any],
     extractor: Extractor,
 ) -> None:
     held_out, classes = HeldOut.load(run.held_out), records.classes
     widest = held_out.where(held_out.by_best)
     right = widest.probabilities.argmax(axis=1) == widest.labels
-    losses = calibration.losses(widest.probabilities, widest.labels)
+    losses = metrics.losses(widest.probabilities, widest.labels)
     worst = widest.where(np.argsort(-losses, kind="stable")[:_MISTAKES])
     suspects = [row for row in held_out.suspects(classes)[:_SUSPECTS] if row[3] > 0.5]
     duplicates = records.manifest["duplicates"]
@@ -56,7 +55,7 @@ def write_report(
         held_out_count=len(right),
         reliability=figures.reliability(widest.probabilities.max(axis=1), right, len(classes)),
         **_by_class(widest, records),
-        mistakes=_mistakes(worst, encoded, classifier, extractor),
+        mistakes=_mistakes(worst, encoded, predictor, extractor),
         suspects=[(figures.photo(encoded[row[0]]), *row) for row in suspects],
         duplicates=duplicates,
         duplicate_photos=[[(n, figures.photo(encoded[n])) for n in pair] for pair in pictured],
@@ -90,11 +89,11 @@ def _headlines(held_out: HeldOut) -> list[dict[str, Any]]:
         if len(part.labels):
             right = part.probabilities.argmax(axis=1) == part.labels
             counts, hits = np.bincount(part.labels), np.bincount(part.labels, right)
-            losses = calibration.losses(part.probabilities, part.labels)
+            losses = metrics.losses(part.probabilities, part.labels)
             found.append(
                 {
                     "title": title,
-                    "scores": calibration.score(part.probabilities, part.labels),
+                    "scores": metrics.score(part.probabilities, part.labels),
                     "log_loss": intervals.of_mean(losses),
                     "accuracy": intervals.wilson(int(right.sum()), len(right)),
                     "balanced": intervals.of_mean_share(hits[counts > 0], counts[counts > 0]),
@@ -137,16 +136,16 @@ def _by_class(held_out: HeldOut, records: Records) -> dict[str, Any]:
 
 
 def _mistakes(
-    worst: HeldOut, encoded: dict[str, bytes], classifier: Classifier, extractor: Extractor
+    worst: HeldOut, encoded: dict[str, bytes], predictor: Predictor, extractor: Extractor
 ) -> list[dict[str, Any]]:
     predicted = worst.probabilities.argmax(axis=1)
-    cleaned = [images.clean(encoded[name]) for name in worst.names]
-    pixels, maps = extractor.activation_maps(classifier, cleaned, predicted.tolist())
+    images = Images.loose([encoded[name] for name in worst.names])
+    pixels, maps = predictor.activation_maps(images, predicted.tolist(), extractor)
     return [
         {
             "file": worst.names[n],
-            "label": classifier.classes[worst.labels[n]],
-            "predicted": classifier.classes[predicted[n]],
+            "label": predictor.classes[worst.labels[n]],
+            "predicted": predictor.classes[predicted[n]],
             "probability": worst.probabilities[n].max(),
             "pictures": figures.activation_pair(pixels[n], maps[n]),
         }

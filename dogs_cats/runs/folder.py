@@ -189,6 +189,10 @@ class RunFolder:
             messages.say(f"Moved the old run to {aside}")
 
 
+def is_run(path: str) -> bool:
+    return RunFolder(Path(path).expanduser()).marker() is not None
+
+
 def finished_run(path: str | Path) -> RunFolder:
     """A run that has a model to predict with."""
     run = RunFolder(Path(path).expanduser())

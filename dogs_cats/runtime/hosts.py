@@ -18,8 +18,13 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Hosts:
     count: int = 1
-    is_chief: bool = True
+    index: int = 0
+    """This host's place among them. The chief comes first."""
     strategy: Any = None
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
 
     def _total(self, values: np.ndarray) -> np.ndarray:
         """The sum over hosts. Each waits here for the others."""
@@ -80,4 +85,4 @@ def from_environment() -> Hosts:
             "TF_CONFIG should list workers (and at most one chief) and name this one, as in "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
         )
-    return Hosts(count, index == 0 and kind == ("chief" if "chief" in cluster else "worker"))
+    return Hosts(count, index + len(cluster.get("chief", ())) * (kind == "worker"))

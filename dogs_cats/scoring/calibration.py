@@ -1,6 +1,6 @@
-"""From logits to probabilities that mean what they say, and the scores of those."""
+"""From logits to probabilities that mean what they say."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,24 +8,17 @@ FLOOR = 1e-3
 """The least probability left to the other classes together. Labels are wrong that often."""
 
 
-@dataclass(frozen=True)
-class Scores:
-    count: int
-    accuracy: float
-    balanced_accuracy: float
-    log_loss: float
+def softmax(logits: Any, ops: Any = np) -> Any:
+    powers = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
+    return powers / ops.sum(powers, axis=1, keepdims=True)
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
-def probabilities(logits: np.ndarray, scale: float) -> np.ndarray:
-    """Calibrated, and never exactly 0 or 1."""
-    least = FLOOR / (logits.shape[1] - 1)
-    floored = np.maximum(softmax(scale * logits.astype(np.float64)), least)
-    return floored / floored.sum(axis=1, keepdims=True)
+def probabilities(logits: Any, scale: float, ops: Any = np) -> Any:
+    """Calibrated, and never exactly 0 or 1. An export gives tensors, and its own `ops` for them."""
+    if ops is np:
+        logits = logits.astype(np.float64)
+    floored = ops.maximum(softmax(scale * logits, ops), FLOOR / (logits.shape[1] - 1))
+    return floored / ops.sum(floored, axis=1, keepdims=True)
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -46,20 +39,3 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
         slope = (weight * ((softmax(scale * logits) - targets) * logits).sum(axis=1)).sum()
         low, high = (low, scale) if slope > 0 else (scale, high)
     return scale
-
-
-def losses(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return -np.log(predicted[np.arange(len(labels)), labels])
-
-
-def score(predicted: np.ndarray, labels: np.ndarray) -> Scores:
-    right = predicted.argmax(axis=1) == labels
-    recalls = [right[labels == label].mean() for label in np.unique(labels)]
-    log_loss = losses(predicted, labels).mean()
-    return Scores(len(labels), float(right.mean()), float(np.mean(recalls)), float(log_loss))
-
-
-def beats_prior(predicted: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> bool:
-    """Whether these predictions are clearly better than always answering `prior`."""
-    gains = -np.log(prior[labels]) - losses(predicted, labels)
-    return bool(gains.mean() > max(0.01, 1.64 * gains.std() / len(gains) ** 0.5))

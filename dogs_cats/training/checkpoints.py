@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from dogs_cats.base import messages, tensor_files
+from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.scoring.calibration import Scores
+from dogs_cats.scoring.metrics import Scores
 from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
 
 
@@ -19,7 +20,8 @@ def _saved(folder: Path) -> list[Path]:
 def save(folder: Path, state: RunState, keep: int) -> None:
     groups = {"model": state.model.weights, "optimizer": state.optimizer, "predictions": {}}
     description: dict[str, Any] = {
-        "model": [state.model.name, state.model.unit_features],
+        "model": [state.model.backbone.name, state.model.unit_features],
+        "backbone": asdict(state.model.backbone),
         "progress": asdict(state.progress),
         "history": [asdict(evaluation) for evaluation in state.history],
     }
@@ -65,7 +67,7 @@ def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:
         groups.setdefault(group, {})[name] = array
     name, unit_features = description["model"]
     state = RunState(
-        Model(name, groups["model"], unit_features),
+        Model(Backbone.restored(name, description.get("backbone")), groups["model"], unit_features),
         Progress(**description["progress"]),
         groups["optimizer"],
         [_evaluation(saved) for saved in description["history"]],

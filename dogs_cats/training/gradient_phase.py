@@ -9,8 +9,9 @@ import numpy as np
 
 from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import Stopped, UserError
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.runtime import devices
-from dogs_cats.scoring import calibration
+from dogs_cats.scoring import metrics
 from dogs_cats.training.engines.engine import Engine, engine_params
 from dogs_cats.training.engines.native import NativeEngine
 from dogs_cats.training.hooks import Control, Step
@@ -197,15 +198,14 @@ class GradientPhase:
 
     def _evaluate(self) -> None:
         job, model = self._job, self._job.state.averaged_model()
-        features = job.extractor.of_split(
-            model, self._phase.views, job.records, "validation", False
-        )
+        images = Images.of_split(job.records, "validation")
+        features = job.extractor.features(model, self._phase.views, images, cached=False)
         with np.errstate(all="ignore"):
             logits = model.logits(features)
         if not np.isfinite(logits).all():
             raise self._diverged(self._progress.step, "the predictions are")
         classifier = job.classifier(model, logits, "validation")
-        predictions = classifier.probabilities(features)
-        scores = calibration.score(predictions, job.records.splits["validation"].labels)
+        predictions = classifier.of_features(features)
+        scores = metrics.score(predictions, job.records.splits["validation"].labels)
         evaluation = Evaluation(self._progress.phase, self._progress.step, self._epoch(), scores)
         job.announce(Candidate(classifier, evaluation, predictions), self._control)

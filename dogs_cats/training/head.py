@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from dogs_cats.base import messages, signals
+from dogs_cats.models.arithmetic import head_logits
 from dogs_cats.models.model import Arrays
-from dogs_cats.scoring import calibration
+from dogs_cats.scoring import calibration, metrics
 
 _ABSENT_LOGIT = -20.0  # for a class with no image to learn from
 
@@ -49,12 +50,13 @@ def solve(
         for fold in fold_numbers:
             held_out = folds == fold
             for index, fit in enumerate(path(~held_out, c_values)):
-                logits[index, held_out] = features[held_out] @ fit["fc.weight"].T + fit["fc.bias"]
+                kernel, bias = fit["fc.weight"].T, fit["fc.bias"]
+                logits[index, held_out] = head_logits(features[held_out], kernel, bias, False)
                 advance(1)
 
         def loss(index: int) -> float:
             scale = calibration.fit_scale(logits[index], labels, class_weights)
-            losses = calibration.losses(calibration.probabilities(logits[index], scale), labels)
+            losses = metrics.losses(calibration.probabilities(logits[index], scale), labels)
             return float(np.average(losses, weights=example_weights))
 
         best = min(range(len(c_values)), key=loss)

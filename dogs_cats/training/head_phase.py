@@ -7,8 +7,10 @@ import numpy as np
 
 from dogs_cats.base import messages
 from dogs_cats.data import splits
-from dogs_cats.models.model import Model, unit_length
-from dogs_cats.scoring import calibration
+from dogs_cats.models.arithmetic import unit_length
+from dogs_cats.models.model import Model
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.scoring import calibration, metrics
 from dogs_cats.training import head
 from dogs_cats.training.hooks import Control
 from dogs_cats.training.job import Job
@@ -19,7 +21,9 @@ def run(job: Job) -> None:
     state, progress = job.state, job.state.progress
     model = replace(state.model, unit_features=True)
     features = {
-        name: job.extractor.of_split(model, job.phase.views, job.records, name, cached=True)
+        name: job.extractor.features(
+            model, job.phase.views, Images.of_split(job.records, name), cached=True
+        )
         for name in ("train", "validation")
         if job.records.splits[name]
     }
@@ -63,11 +67,11 @@ def _solve(
     else:
         classifier = job.classifier(model, solution.out_of_fold_logits, "train")
         out_of_fold = calibration.probabilities(solution.out_of_fold_logits, classifier.scale)
-        crossed = calibration.score(out_of_fold, train.labels)
+        crossed = metrics.score(out_of_fold, train.labels)
     predictions, scores = np.empty((0, len(records.classes))), crossed
     if validation:
-        predictions = classifier.probabilities(features["validation"])
-        scores = calibration.score(predictions, validation.labels)
+        predictions = classifier.of_features(features["validation"])
+        scores = metrics.score(predictions, validation.labels)
     assert scores is not None
     evaluation = Evaluation(progress.phase, progress.step, 0.0, scores, crossed)
     return Candidate(classifier, evaluation, predictions), out_of_fold

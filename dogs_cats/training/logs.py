@@ -1,4 +1,4 @@
-"""The hooks that write things down: `metrics.jsonl`, the terminal and TensorBoard."""
+"""The hooks that write things down: `metrics.jsonl`, messages and TensorBoard."""
 
 import json
 import os
@@ -50,7 +50,7 @@ class MetricsFile(Hook):
         self._write({key: value for key, value in asdict(evaluation).items() if value is not None})
 
 
-class TerminalLog(Hook):
+class MessageLog(Hook):
     def __init__(self, throughput: Throughput) -> None:
         self._throughput = throughput
 

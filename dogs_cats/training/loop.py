@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import Config
+from dogs_cats.config import Config, Phase
 from dogs_cats.data.records import Records
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.runs.folder import RunFolder
@@ -17,9 +17,9 @@ from dogs_cats.training.job import Job
 from dogs_cats.training.state import RunState
 
 
-def check_phases(config: Config, records: Records, on: Devices) -> None:
+def check_phases(phases: Sequence[Phase], records: Records, on: Devices) -> None:
     """Raises UserError now for what would otherwise fail in a later phase."""
-    for index, phase in enumerate(config.phases):
+    for index, phase in enumerate(phases):
         if phase.train == "head":
             continue
         for size in phase.batch_schedule.values():
@@ -45,7 +45,7 @@ def run_phases(
     metrics = None
     if on.hosts.is_chief:
         metrics, speed = logs.MetricsFile(run.metrics, progress.metrics_bytes), Throughput()
-        hooks += [speed, metrics, logs.TerminalLog(speed)]
+        hooks += [speed, metrics, logs.MessageLog(speed)]
         hooks += [logs.TensorBoard(run.events, progress.step, speed)]
         if config.profile_steps:
             hooks += [Profiler(run.events, *config.profile_steps)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.scoring.calibration import Scores
+from dogs_cats.scoring.metrics import Scores
 
 AVERAGE = "average/"
 """Begins the names of the weights' moving averages in the optimiser's state."""

@@ -1,10 +1,9 @@
 import codecs
-import contextlib
 
 import pydantic
 import pytest
 from helpers import python
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dogs_cats import UserError, load_config
@@ -139,8 +138,12 @@ def test_yaml_that_is_written_reads_back(value):
     st.sampled_from([key.replace(".N.", ".0.") for key, _ in settings()]),
     st.text("[]{}:,'*&!-.e01 ab\\"),
 )
+@example("model_dir", "'*a: [b'")
+@example("data.classes", "['1e1', '&a']")
 def test_any_override_gives_a_config_that_can_be_saved_or_a_user_error(key, text):
-    with contextlib.suppress(UserError):
+    try:
         config = load_config("demo", [f"{key}={text}"])
-        saved = yaml_text.parse(yaml_text.dump(config.as_dict()), "test")[0]
-        assert type(config).model_validate(saved).as_dict() == config.as_dict()
+    except UserError:
+        return
+    saved = yaml_text.parse(yaml_text.dump(config.as_dict()), "test")[0]
+    assert type(config).model_validate(saved).as_dict() == config.as_dict()

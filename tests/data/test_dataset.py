@@ -95,7 +95,7 @@ def test_the_centre_crop_matches_pillows():
     wanted = np.asarray(
         image.crop((20, 0, 100, 80)).resize((32, 32), Image.Resampling.BICUBIC), int
     )
-    ours = augmentation.centre_image(tf.constant(encoded(image, "png")), 80, 120, 32, 1.0)
+    ours = augmentation.centre_image(tf.constant(encoded(image, "png")), 32, 1.0)
     assert np.abs(ours.numpy() - wanted).max() <= 1
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from helpers import cartoon, encoded, python, tiny_config
 from PIL import Image
 
 from dogs_cats import load_run, train_and_evaluate
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.scoring.calibration import FLOOR
 
 RUNTIMES = {
     "savedmodel": """
@@ -40,6 +43,9 @@ print(json.dumps([names, *(numpy.asarray(out[key]).tolist() for key in ("classes
 def with_views(trained, folder, views):
     settings = (f"model.weights={trained}", f"phases=[{{train: head, eval_views: {views}}}]")
     train_and_evaluate(tiny_config(folder, *settings))
+    # Surer than so few images allow, so that some answers meet the probability floor.
+    classifier = Classifier.load(folder / "model.safetensors")
+    replace(classifier, scale=5 * classifier.scale).save(folder / "model.safetensors")
     return folder
 
 
@@ -79,7 +85,8 @@ def test_an_export_agrees_with_predict_in_its_own_runtime(
     names, classes, probabilities = json.loads(result.out)
     wanted = load_run(run).predict(paths)
     assert (names, classes) == (["cat", "dog"], wanted.argmax(axis=1).tolist())
-    np.testing.assert_allclose(probabilities, wanted, atol=1e-3)
+    assert wanted.min() == pytest.approx(FLOOR, rel=0.01) and wanted.min(axis=1).max() > 0.02
+    np.testing.assert_allclose(probabilities, wanted, rtol=1e-3)
 
 
 def test_what_an_export_cannot_carry_is_refused(mirrored, two_sizes, command, tmp_path):

@@ -22,11 +22,8 @@ from helpers import (
 from PIL import Image
 
 from dogs_cats import UserError, load_run
-from dogs_cats.inference import blending
 from dogs_cats.inference import trained as opened
 from dogs_cats.ingest.sources import cartoons
-from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.scoring import calibration
 
 
 @pytest.fixture(scope="module")
@@ -147,25 +144,9 @@ def test_evaluate_scores_records_that_name_no_classes_once_told_their_order(
     assert scores["accuracy"] >= 0.9
 
 
-def test_submit_blends_runs_on_another_source_and_compare_tells_them_apart(
-    trained, train, command, model, tmp_path
-):
+def test_compare_tells_runs_apart(trained, train, command, tmp_path):
     weak = tmp_path / "run"
     train(HEAD, "data.source=drawn:800")
-    pictures = [cartoon(n % 2, n) for n in range(1, 5)]
-    source = write_tree(
-        tmp_path / "new", {f"{n}.png": encoded(image, "png") for n, image in enumerate(pictures, 1)}
-    )
-    assert (
-        command("submit", trained, weak, "--source", source, "--out", tmp_path / "s.csv").status
-        == 0
-    )
-    scale = blending.blend_scale([HeldOut.load(run / "held_out.npz") for run in (trained, weak)])
-    mean = (np.log(model.predict(pictures)) + np.log(load_run(weak).predict(pictures))) / 2
-    blended = [float(p) for _, p in rows(tmp_path / "s.csv")[1:]]
-    assert scale > 1.1  # the mean of a sure run and an unsure one is too modest
-    assert blended == pytest.approx(calibration.probabilities(mean, scale)[:, 1], abs=1e-4)
-
     printed = command("compare", trained, weak, trained).out
     assert "phases.0.image_size" in printed and "seed" not in printed
     assert f"{weak} against {trained}: worse, beyond noise" in printed

@@ -3,7 +3,6 @@ import io
 import json
 import os
 import signal
-import threading
 from collections import Counter
 
 import numpy as np
@@ -25,7 +24,6 @@ from helpers import (
 from PIL import Image
 
 from dogs_cats import UserError
-from dogs_cats.base import parallel
 from dogs_cats.data import images, records, splits
 from dogs_cats.ingest import duplicates
 
@@ -206,22 +204,6 @@ def test_a_killed_conversion_leaves_nothing_that_looks_finished(tmp_path, comman
     assert command("convert", source, "--out", out).status == 0
     assert sorted(tmp_path.iterdir()) == [source, out]
     assert len(labels_of(records.open_records(out))) == 800
-
-
-def test_a_worker_that_dies_raises_and_does_not_hang():
-    def work(number):
-        if number == 70:
-            raise MemoryError
-        return number
-
-    with pytest.raises(MemoryError):
-        list(parallel.parallel_map(work, range(1000), 4))
-
-
-def test_work_uses_every_core_that_is_allowed():
-    together = threading.Barrier(parallel.core_count(), timeout=30)
-    arrivals = parallel.parallel_map(lambda _: together.wait(), range(together.parties), 1)
-    assert sorted(arrivals) == list(range(together.parties))
 
 
 def test_records_of_a_later_format_are_refused(tmp_path):

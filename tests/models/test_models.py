@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from dogs_cats import UserError
 from dogs_cats.config import ModelChoice, Phase
+from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
 from dogs_cats.models.model_fn import model_fn
 from dogs_cats.models.network import Network
@@ -55,7 +56,7 @@ def test_parameter_counts_match_he_et_al(name, class_count, millions, digits):
 def test_logits_match_timms(name, train, norm):
     y, x, channel = np.indices((224, 224, 3))
     image = ((x * (channel + 1) + y * y // 37 + x * y // 53) % 256).astype(np.uint8)
-    model = Model(name, load_file(weights_file(ModelChoice(name=name))))
+    model = Model(Backbone.named(name), load_file(weights_file(ModelChoice(name=name))))
     network = Network(model, train, norm)
     network.assign(model.weights)
     np.testing.assert_allclose(network(image[None]).logits[0], REFERENCE["logits"][name], atol=1e-3)
@@ -65,7 +66,7 @@ def test_logits_match_timms(name, train, norm):
     ("train", "norm"), [("head", "moving"), ("stage3", "folded"), ("stage3", "batch")]
 )
 def test_a_tiled_network_gives_the_direct_ones_features(train, norm):
-    model = Model("resnet18", initial_weights(weight_shapes("resnet18", 2), 0))
+    model = Model(Backbone.named("resnet18"), initial_weights(weight_shapes("resnet18", 2), 0))
     images = tf.constant(np.random.default_rng(0).integers(0, 256, (8, 112, 112, 3), np.uint8))
     features, products = [], []
     for tiled in (False, True):
@@ -74,14 +75,15 @@ def test_a_tiled_network_gives_the_direct_ones_features(train, norm):
         traced = tf.function(lambda n=network: n(images).features).get_concrete_function()
         features.append(traced().numpy())
         products.append(sum("BatchMatMul" in op.type for op in traced.graph.get_operations()))
-    assert products == [0, 30]  # five for each of the six in stages 2 and 3; stage 4 is too small
+    # Five for each of the six in stages 2 and 3. Stage 4's three have too few tiles to train so.
+    assert products == [0, 45 if train == "head" else 30]
     np.testing.assert_allclose(*features, atol=1e-4 * features[0].max())
 
 
 def test_model_fn_gives_the_smoothed_weighted_loss_with_l2_on_kernels_alone():
     weights = initial_weights(weight_shapes("cifar_resnet8", 3), 0)
     weights["fc.bias"] += [1, 0, -1]
-    network = Network(Model("cifar_resnet8", weights), "all")
+    network = Network(Model(Backbone.named("cifar_resnet8"), weights), "all")
     network.assign(weights)
     images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)
     labels, class_weights = np.array([0, 1, 2, 2]), np.array([1.0, 2.0, 0.5])

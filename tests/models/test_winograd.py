@@ -38,4 +38,4 @@ def test_outputs_and_gradients_are_those_of_a_direct_convolution(side):
     ],
 )
 def test_it_is_chosen_only_where_it_saves_work(shape, expected):
-    assert winograd.pays(tf.TensorShape(shape)) == expected
+    assert winograd.pays_in_training(tf.TensorShape(shape)) == expected

@@ -5,12 +5,8 @@ import re
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 from helpers import HEAD, class_files, jpeg, summary, write_tree
-from scipy.stats import binomtest
-
-from dogs_cats.scoring import intervals
 
 MEASURE = """
 <iframe src="report.html" style="width: 360px; height: 640px; border: 0"></iframe><pre id="found"></pre>
@@ -75,17 +71,4 @@ def test_the_report_holds_a_hundred_classes_and_keeps_names_as_text(train, tmp_p
     assert all(
         part in text
         for part in (hostile, "class 98", "class 1/copy.jpg", "class 2/<b>.jpg: empty file")
-    )
-
-
-@pytest.mark.parametrize(("right", "count"), [(200, 200), (150, 200), (0, 3)])
-def test_accuracy_intervals_are_wilsons(right, count):
-    wanted = binomtest(right, count).proportion_ci(method="wilson")
-    assert intervals.wilson(right, count) == pytest.approx(tuple(wanted), abs=1e-4)
-
-
-def test_the_interval_of_a_mean_is_two_standard_errors_wide_for_normal_values():
-    values = np.random.default_rng(0).normal(5, 2, 400)
-    assert intervals.of_mean(values) == pytest.approx(
-        (values.mean() - 0.196, values.mean() + 0.196), abs=0.03
     )

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from dogs_cats.scoring import calibration
 from dogs_cats.training import head
@@ -32,6 +31,12 @@ def test_cross_validation_chooses_a_weak_penalty_where_a_faint_feature_decides()
     assert head.solve(features, labels, np.arange(200) % 5, 2, (0.01, 1e4), None).c == 1e4
 
 
+def test_cross_validation_chooses_a_strong_penalty_where_most_features_are_noise():
+    random, labels = np.random.default_rng(0), np.arange(120) % 2
+    features = random.normal(size=(120, 60)).astype(np.float32) + 0.3 * labels[:, None]
+    assert head.solve(features, labels, np.arange(120) // 2 % 5, 2, (0.1, 1e4), None).c == 0.1
+
+
 def test_out_of_fold_scores_know_nothing_of_random_labels():
     features = np.random.default_rng(0).normal(size=(100, 500)).astype(np.float32)
     labels = np.arange(100) % 2
@@ -47,29 +52,3 @@ def test_class_weights_raise_the_recall_of_a_rare_class():
         return solution.out_of_fold_logits[300:].argmax(axis=1).mean()
 
     assert recall(np.array([320 / 600, 8])) > recall(None) + 0.3
-
-
-def test_calibration_recovers_a_known_temperature_and_scores_as_scikit_learn_does():
-    random = np.random.default_rng(0)
-    logits = random.normal(0, 1.5, (20_000, 3))
-    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
-    scale = calibration.fit_scale(4 * logits, labels)
-    assert scale == pytest.approx(0.25, rel=0.03)
-    predicted = calibration.probabilities(4 * logits, scale)
-    scores = calibration.score(predicted, labels)
-    assert scores.log_loss == pytest.approx(log_loss(labels, predicted))
-    assert scores.balanced_accuracy == pytest.approx(
-        balanced_accuracy_score(labels, predicted.argmax(axis=1))
-    )
-
-
-def test_no_errors_give_a_confidence_that_suits_the_count_and_never_certainty():
-    for count, wanted in ((10, 11 / 12), (200, 201 / 202)):
-        labels = np.arange(count) % 2
-        scale = calibration.fit_scale(50 * np.eye(2)[labels], labels)
-        assert calibration.probabilities(np.array([[0, 50.0]]), scale)[0, 1] == pytest.approx(
-            wanted
-        )
-    assert calibration.probabilities(np.array([[0, 1e9]]), 1)[0] == pytest.approx(
-        [0.001, 0.999], rel=2e-3
-    )

@@ -25,8 +25,6 @@ from helpers import (
 )
 
 from dogs_cats import Hook, Stopped, train_and_evaluate
-from dogs_cats.base import tensor_files
-from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.training import checkpoints
 from dogs_cats.training.engines import native
@@ -201,30 +199,6 @@ def test_a_full_disk_loses_nothing_saved(train, run, left_alone, monkeypatch):
     assert results(run) == results(left_alone)
 
 
-def test_features_resume_in_mid_extraction_and_serve_other_head_settings(
-    train, run, cache, monkeypatch
-):
-    source, batches = ("data.source=drawn:400", HEAD, "runtime.inference_batch_size=32"), []
-    forward, write = Extractor._forward, tensor_files.write
-    monkeypatch.setattr(Extractor, "_forward", lambda *given: batches.append(1) or forward(*given))
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            tensor_files,
-            "write",
-            lambda *given: (write(*given), signal.raise_signal(signal.SIGTERM)),
-        )
-        assert train(*source).status == 143
-    batches.clear()
-    assert train(*source).status == 0
-    assert len(batches) == 12 - 4 + 2 + 2  # train, less the chunk that was saved; validation; test
-    batches.clear()
-    assert train(*source, "phases.0.c_values=[1]", f"model_dir={run}2").status == 0
-    assert not batches
-    shutil.rmtree(cache / "features")
-    train(*source, f"model_dir={run}3")
-    assert results(run) == results(run.with_name("run3"))
-
-
 @pytest.mark.slow
 def test_killed_run_resumes_to_the_same_bytes(tmp_path):
     gradient = "{train: all, image_size: 24, epochs: 3, batch_size: {0: 16, 9: 24}, moving_average_decay: 0.9}"
@@ -242,7 +216,7 @@ def test_killed_run_resumes_to_the_same_bytes(tmp_path):
     assert results(tmp_path / "a") == results(tmp_path / "b")
 
     run, cache, chance = tmp_path / "killed", tmp_path / "cache", random.Random(0)
-    moments = [lambda: list(cache.glob("features/*/0*"))]
+    moments = [lambda: list(cache.glob("features/*/[!.]*"))]
     moments += [lambda n=n: logged_lines(run) >= n for n in sorted(chance.sample(range(2, 40), 3))]
     moments += [lambda: logged_lines(run) > 45 and list(run.glob("checkpoints/.*.partial"))]
     moments += [lambda: (run / "model.safetensors").exists()]

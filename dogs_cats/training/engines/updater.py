@@ -5,6 +5,7 @@ ResNet's, and from one Keras version to the next; these do not, and their state 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -80,7 +81,7 @@ class Updater:
         """The model and the optimiser's state, from the values of `changing`."""
         arrays = {name: timm_layout(value) for name, value in fetched.items()}
         weights = self._model.weights | {name: arrays.pop(name) for name in self._changing}
-        return Model(self._model.name, weights, self._model.unit_features), arrays
+        return replace(self._model, weights=weights), arrays
 
     def step(self, features: Tensors, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Updates the variables. Returns the global batch's loss, and the learning rate."""

@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,15 +120,28 @@ def test_settings_mean_what_they_do_on_the_native_engine(settings, train, tmp_pa
 
 
 @needs_estimator
-def test_it_resumes_at_the_right_place_from_its_own_checkpoint_or_without_it(train, tmp_path):
+def test_it_resumes_at_the_right_place_from_its_own_checkpoint_or_without_it(
+    train, tmp_path, monkeypatch
+):
+    restored, restore = [], tf.compat.v1.train.Saver.restore
+
+    def watched(saver, session, path):
+        restored.append(Path(path).name)
+        restore(saver, session, path)
+
+    monkeypatch.setattr(tf.compat.v1.train.Saver, "restore", watched)
     run, alone = tmp_path / "run", tmp_path / "alone"
     train(ESTIMATOR, *SGD, f"model_dir={alone}")
     train(ESTIMATOR, *SGD, "max_train_steps=3")
     own = run / "checkpoints" / "estimator"
     assert tf.train.load_variable(str(own), "global_step") == 3
+    restored.clear()
     train(ESTIMATOR, *SGD, "max_train_steps=6")
+    assert restored[0] == "model.ckpt-3"
     shutil.rmtree(own)
+    restored.clear()
     train(ESTIMATOR, *SGD)
+    assert "model.ckpt-6" not in restored
     assert losses(run) == pytest.approx(losses(alone), abs=1e-5)
 
 

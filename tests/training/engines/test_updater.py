@@ -51,6 +51,20 @@ class Stepper:
         return self.model.weights
 
 
+def convolutions(stepper):
+    """For the traced step's convolutions: their number type, and whether XLA compiles them."""
+    (traced,) = stepper.engine.step._list_all_concrete_functions()
+    graph = traced.graph.as_graph_def()
+    bodies = [(graph.node, False)]
+    bodies += [(f.node_def, f.attr["_XlaMustCompile"].b) for f in graph.library.function]
+    return {
+        (tf.as_dtype(node.attr["T"].type).name, compiled)
+        for nodes, compiled in bodies
+        for node in nodes
+        if node.op == "Conv2D"
+    }
+
+
 def close(one, other, tolerance=1e-5):
     for name in one:
         np.testing.assert_allclose(one[name], other[name], atol=tolerance, err_msg=name)
@@ -140,6 +154,9 @@ def test_xla_and_half_precisions_train_as_float32_does(overrides):
     ]
     assert other.losses == pytest.approx(plain.losses, abs=0.02)
     assert np.linalg.norm(moved[0] - moved[1]) < 0.1 * np.linalg.norm(moved[0])
+    settings = dict(override.removeprefix("runtime.").split("=") for override in overrides)
+    assert convolutions(plain) == {("float32", False)}
+    assert convolutions(other) == {(settings.get("precision", "float32"), "xla" in settings)}
 
 
 def test_an_overflowing_step_is_skipped_and_halves_the_loss_scale():

@@ -1,0 +1,43 @@
+"""The records that a command on a finished run works with: its own, or another source's."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dogs_cats.base.errors import UserError
+from dogs_cats.config import Data
+from dogs_cats.config.loading import load_config
+from dogs_cats.data import records
+from dogs_cats.data.records import Records
+from dogs_cats.ingest import store
+from dogs_cats.runs.folder import RunFolder
+
+
+def own(folder: RunFolder) -> Records:
+    """The records that the run trained on, converted again if the cache has lost them."""
+    marker = folder.marker() or {}
+    manifest = records.read_manifest(Path(marker["records"]))
+    if manifest and manifest["digest"] == marker["records_digest"]:
+        return records.open_records(Path(marker["records"]))
+    try:
+        found = store.prepare_records(folder.read_config().data)
+    except UserError as error:
+        raise UserError(f"The records of {folder.path} are gone; give a source. {error}") from None
+    if found.manifest["digest"] != marker["records_digest"]:
+        raise UserError(
+            f"The records of {folder.path} are gone, and its source has changed since. Give a source."
+        )
+    return found
+
+
+def other(
+    trained_on: Data, source: str, purpose: store.Purpose, overrides: Iterable[str] = ()
+) -> Records:
+    """`source`, read with the run's settings for reading, but not those for choosing images."""
+    inherited = {"classes", "max_skipped_fraction"}
+    if not records.read_manifest(Path(source).expanduser()):
+        inherited.add("record_schema")
+    given = load_config(None, overrides).data
+    kept = {key: getattr(trained_on, key) for key in inherited - given.model_fields_set}
+    return store.prepare_records(
+        given.model_copy(update=kept | {"source": source}), purpose=purpose
+    )

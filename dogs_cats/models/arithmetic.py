@@ -1,0 +1,37 @@
+"""The head, view averaging and BatchNorm folding, for NumPy's arrays and for tensors alike.
+
+`ops` is where the functions come from: NumPy, or `network.TENSOR_OPS`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+BATCH_NORM_EPSILON = 1e-5
+
+
+def unit_length(features: Any, ops: Any = np) -> Any:
+    squares = ops.sum(features * features, axis=1, keepdims=True)
+    return features / ops.sqrt(ops.maximum(squares, 1e-12))
+
+
+def merge_views(views: Sequence[Any], unit_features: bool, ops: Any = np) -> Any:
+    """The mean of each image's features over its views. Each view is [images, width]."""
+    first, *rest = (unit_length(view, ops) if unit_features else view for view in views)
+    return sum(rest, first) / len(views)
+
+
+def head_logits(features: Any, kernel: Any, bias: Any, unit_features: bool, ops: Any = np) -> Any:
+    """`kernel` is [width, classes]."""
+    return (unit_length(features, ops) if unit_features else features) @ kernel + bias
+
+
+def fold_batch_norm(kernel: Any, norm: Sequence[Any], ops: Any = np) -> tuple[Any, Any]:
+    """The kernel and bias of one convolution that equals `kernel` and then a fixed BatchNorm.
+
+    `kernel` is [height, width, in, out], and `norm` holds the four parts in their usual order.
+    """
+    gamma, beta, mean, variance = norm
+    scale = gamma / ops.sqrt(variance + BATCH_NORM_EPSILON)
+    return kernel * scale, beta - mean * scale

@@ -1,0 +1,111 @@
+"""Weights that others published: Hugging Face's files, and the preprocessing that they state."""
+
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
+
+from dogs_cats.base import messages, signals
+from dogs_cats.base.errors import UserError
+from dogs_cats.models.backbone import Backbone
+
+WEIGHTS_FILE = "model.safetensors"
+_Spread = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class _Preprocessing(BaseModel):
+    """As timm writes it in `config.json`, or Transformers in `preprocessor_config.json`."""
+
+    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = Field(
+        validation_alias=AliasChoices("mean", "image_mean")
+    )
+    std: tuple[_Spread, _Spread, _Spread] = Field(validation_alias=AliasChoices("std", "image_std"))
+    do_normalize: bool = True
+    input_size: tuple[int, int, int] | None = None
+
+
+def with_preprocessing(
+    usual: Backbone, origin: str, find: Callable[[str], Path | None]
+) -> Backbone:
+    """`usual`, with the normalisation and size that the weights' own config files state.
+
+    `find` gives a file that lies beside the weights, or None if there is none to be had.
+    """
+    for name in ("config.json", "preprocessor_config.json"):
+        if (path := find(name)) and (stated := _stated(path, f"{name} of {origin}", usual.name)):
+            plain = not stated.do_normalize
+            found = replace(
+                usual,
+                mean=(0.0, 0.0, 0.0) if plain else stated.mean,
+                deviation=(1.0, 1.0, 1.0) if plain else stated.std,
+                image_size=stated.input_size[-1] if stated.input_size else usual.image_size,
+            )
+            if found != usual:
+                messages.say(
+                    f"{origin} was trained at {found.image_size} px, and normalises with "
+                    f"{_normalisation(found)}. That normalisation is used."
+                )
+            return found
+    messages.warn(
+        f"Found no config.json that says how {origin} normalises its images, so this assumes "
+        f"{_normalisation(usual)}. If that is wrong, put the weights in a folder as "
+        f'{WEIGHTS_FILE}, beside a config.json of {{"mean": [R, G, B], "std": [R, G, B]}}.'
+    )
+    return usual
+
+
+def _normalisation(backbone: Backbone) -> str:
+    return f"mean {list(backbone.mean)} and deviation {list(backbone.deviation)}"
+
+
+def _stated(path: Path, shown: str, model_name: str) -> _Preprocessing | None:
+    try:
+        content: Any = json.loads(path.read_bytes())
+        section = content.get("pretrained_cfg", content)
+        if not {"mean", "std", "image_mean", "image_std"} & set(section):
+            return None
+        stated = _Preprocessing.model_validate(section)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(
+            f"model.weights: in {shown}, `{problem['loc'][0]}` is not usable ({problem['msg']}). "
+            "The mean and the deviation should be three numbers each, for red, green and blue."
+        ) from None
+    except (ValueError, AttributeError, TypeError):
+        raise UserError(f"model.weights: {shown} is not a JSON object. Fetch it again.") from None
+    if content.get("architecture", model_name) != model_name:
+        messages.warn(
+            f"{shown} names the architecture {content['architecture']}, but model.name is "
+            f"{model_name}. The weights fit, yet their features are poor if the layers differ."
+        )
+    return stated
+
+
+def from_hub(repo: str, name: str) -> Path | None:
+    """One file of a repo, from Hugging Face's cache if it is there. None if it cannot be had."""
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repo, name)
+    if isinstance(cached, str):  # asking the hub again would only make an offline run wait
+        return Path(cached)
+    if name == WEIGHTS_FILE:
+        messages.say(f"Downloading {repo} from Hugging Face")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        with signals.interruptible():
+            return Path(huggingface_hub.hf_hub_download(repo, name))
+    except Exception as error:  # the client's HTTP library, and so its errors, vary by release
+        if isinstance(error, OSError) and error.filename:
+            raise
+        if name != WEIGHTS_FILE:
+            return None
+        raise UserError(
+            f"model.weights: could not download {repo} ({type(error).__name__}). Check the name "
+            "and the network, or set HF_ENDPOINT to a mirror. Or fetch "
+            f"https://huggingface.co/{repo}/resolve/main/{name} and its config.json elsewhere, "
+            f"and give that file: model.weights={name}"
+        ) from None

@@ -1,0 +1,53 @@
+"""From finished runs to the predictor that they make together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
+from dogs_cats.config import Runtime
+from dogs_cats.predictors import blend
+from dogs_cats.predictors.blend import Blend, BlendScores
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.predictor import Predictor
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.runtime import devices
+
+if TYPE_CHECKING:
+    from dogs_cats.predictors.extractor import Extractor
+
+
+@dataclass(frozen=True)
+class Loaded:
+    predictor: Predictor
+    held_out: Callable[[], HeldOut | None]
+    """Gives its predictions for labelled images that it did not train on, if there are enough."""
+    blend_scores: BlendScores | None = None
+
+
+def load(runs: Sequence[RunFolder]) -> Loaded:
+    members = tuple(Classifier.load(run.model) for run in runs)
+    if len(runs) == 1:
+        return Loaded(members[0], lambda: HeldOut.load(runs[0].held_out))
+    for run, member in zip(runs, members, strict=True):
+        if member.classes != members[0].classes:
+            raise UserError(
+                f"{run.path} has the classes {some(member.classes)}, but {runs[0].path} has "
+                f"{some(members[0].classes)}. Blend only runs with the same classes."
+            )
+    fit = blend.fit([HeldOut.load(run.held_out) for run in runs])
+    if fit is None:
+        messages.say("The runs share too few held-out images, so each keeps its own calibration.")
+        return Loaded(Blend(members, 1.0), lambda: None)
+    return Loaded(Blend(members, fit.scale), lambda: fit.held_out, fit.scores)
+
+
+def start_extractor(trained_on: Runtime) -> "Extractor":
+    """On this machine's devices, which need not be those that trained the run."""
+    on = devices.start(Runtime(inference_batch_size=trained_on.inference_batch_size))
+    from dogs_cats.predictors.extractor import Extractor  # needs TensorFlow to have started
+
+    return Extractor(on)

@@ -1,0 +1,30 @@
+"""How good probabilities are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scores:
+    count: int
+    accuracy: float
+    balanced_accuracy: float
+    log_loss: float
+
+
+def losses(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return -np.log(predicted[np.arange(len(labels)), labels])
+
+
+def score(predicted: np.ndarray, labels: np.ndarray) -> Scores:
+    right = predicted.argmax(axis=1) == labels
+    recalls = [right[labels == label].mean() for label in np.unique(labels)]
+    log_loss = losses(predicted, labels).mean()
+    return Scores(len(labels), float(right.mean()), float(np.mean(recalls)), float(log_loss))
+
+
+def beats_prior(predicted: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> bool:
+    """Whether these predictions are clearly better than always answering `prior`."""
+    gains = -np.log(prior[labels]) - losses(predicted, labels)
+    return bool(gains.mean() > max(0.01, 1.64 * gains.std() / len(gains) ** 0.5))

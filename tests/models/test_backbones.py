@@ -1,0 +1,126 @@
+import hashlib
+import json
+import os
+import shutil
+import sys
+from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import HEAD, cartoon, python, results, serving, write_tree
+from safetensors.numpy import load_file, save
+
+from dogs_cats import UserError, load_run
+from dogs_cats.config import ModelChoice, architectures
+from dogs_cats.models.backbone import Backbone
+from dogs_cats.models.model import Model, initial_weights, weight_shapes
+from dogs_cats.models.network import Network
+from dogs_cats.models.pretrained import initial_model
+from dogs_cats.predictors.classifier import Classifier
+
+NAME, MEAN, DEVIATION = "cifar_resnet8", (0.5, 0.25, 0.75), (0.5, 1.0, 0.125)
+WEIGHTS = initial_weights(weight_shapes(NAME, 2), 0)
+TIMM = {"pretrained_cfg": {"mean": MEAN, "std": DEVIATION, "input_size": [3, 40, 40]}}
+CONFIGS = {
+    "timm": {"config.json": TIMM},
+    "older timm": {"config.json": TIMM["pretrained_cfg"]},
+    "transformers": {
+        "config.json": {"depths": [1]},
+        "preprocessor_config.json": {"image_mean": MEAN, "image_std": DEVIATION},
+    },
+}
+
+
+def repo_files(configs):
+    texts = {name: json.dumps(content).encode() for name, content in configs.items()}
+    return texts | {"model.safetensors": save(WEIGHTS)}
+
+
+def backbone_of(weights):
+    return initial_model(ModelChoice(name=NAME, weights=weights), ("a", "b"), 0)[0].backbone
+
+
+@pytest.mark.parametrize("form", CONFIGS)
+@pytest.mark.parametrize("file", ["", "model.safetensors"])
+def test_downloaded_weights_bring_their_own_normalisation(form, file, tmp_path, capsys):
+    found = backbone_of(write_tree(tmp_path, repo_files(CONFIGS[form])) / file)
+    assert (found.mean, found.deviation) == (MEAN, DEVIATION)
+    assert found.image_size == (32 if form == "transformers" else 40)
+    assert "mean [0.5, 0.25, 0.75]" in capsys.readouterr().err
+
+
+def test_a_repo_on_the_hub_brings_its_own_normalisation(tmp_path):
+    files = repo_files(CONFIGS["timm"])
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            body = files.get(self.path.rpartition("/")[2], b"")
+            self.send_response(200 if body else 404)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", hashlib.sha1(body).hexdigest())
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    code = "from dogs_cats.models.pretrained import *\n"
+    code += f"print(initial_model(ModelChoice(name='{NAME}', weights='a/b'), 'ab', 0)[0].backbone)"
+    with serving(Hub) as address:
+        result = python(
+            code, env=os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": address}
+        )
+    assert f"mean={MEAN}, deviation={DEVIATION}, image_size=40" in result.out, result.err
+
+
+def test_weights_without_a_config_say_what_is_assumed(tmp_path, capsys):
+    assert backbone_of(write_tree(tmp_path, repo_files({}))) == Backbone.named(NAME)
+    assert "assumes mean [0.485, 0.456, 0.406]" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", ['{"mean": [0, 0, 0], "std": [1, 0, 1]}', '{"mean": 1}', "[]", "{"]
+)
+def test_an_unusable_config_is_named(text, tmp_path):
+    with pytest.raises(UserError, match=r"config\.json of"):
+        backbone_of(write_tree(tmp_path, repo_files({}) | {"config.json": text}))
+
+
+def test_the_network_normalises_as_its_backbone_says():
+    def features(mean, deviation, pixels):
+        network = Network(Model(Backbone(NAME, mean, deviation, 32, ("stage1",)), WEIGHTS))
+        network.assign(WEIGHTS)
+        return network(pixels).features
+
+    pixels = np.random.default_rng(0).integers(0, 100, (2, 8, 8, 3), np.uint8)
+    shifted = pixels * np.uint8([2, 1, 2]) + np.uint8([51, 0, 0])
+    wanted = features((0, 0, 0), (0.5, 0.5, 0.25), pixels)
+    np.testing.assert_allclose(features((0.2, 0, 0), (1, 0.5, 0.5), shifted), wanted, atol=1e-4)
+
+
+def test_a_run_keeps_its_normalisation_to_resume_predict_and_be_built_on(train, tmp_path):
+    repo = write_tree(tmp_path / "repo", repo_files(CONFIGS["timm"]))
+    run, alone = tmp_path / "run", tmp_path / "alone"
+    train(f"model.weights={repo}", f"model_dir={alone}")
+    train(f"model.weights={repo}", "max_train_steps=3")
+    shutil.rmtree(repo)
+    train(f"model.weights={repo}")
+    assert results(run) == results(alone)
+    assert Classifier.load(run / "model.safetensors").model.backbone == backbone_of(run)
+    assert backbone_of(run) == Backbone(NAME, MEAN, DEVIATION, 40, ("stage1", "stage2", "stage3"))
+
+
+def test_a_new_architecture_is_one_module_and_one_row(train, tmp_path, monkeypatch):
+    def layers(kit, x, name):
+        x = kit.relu(kit.conv(x, "first", 4, 3, 2, "first_norm"))
+        kit.stage = "stage1"
+        return kit.relu(kit.conv(x, "second", 8, 3, 1, None))
+
+    monkeypatch.setitem(sys.modules, "two_layers", SimpleNamespace(layers=layers))
+    row = architectures.Architecture("mine", "mine", "two_layers", stages=("stage1",))
+    monkeypatch.setattr(architectures, "ARCHITECTURES", [*architectures.ARCHITECTURES, row])
+    assert train("model.name=mine", HEAD, "phases.1={train: stage1, image_size: 16}").status == 0
+    assert load_file(tmp_path / "run" / "model.safetensors")["fc.weight"].shape == (2, 8)
+    assert load_run(tmp_path / "run").predict(cartoon(True, 0)).shape == (1, 2)
