@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import reuse
+from benchmarks import fine_tuning, reuse, solver
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
 from benchmarks.photos import log_loss, pack
 from dogs_cats.base.parallel import core_count
@@ -156,6 +156,9 @@ def main() -> None:
         "added": reuse.added,
         "open": reuse.opening,
         "release": reuse.against_release,
+        "head": solver.head,
+        "finetune": fine_tuning.gains,
+        "finetune-costs": fine_tuning.costs,
     }
     known = [*by_model, *others]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)

@@ -10,6 +10,7 @@ phases:
   - train: all
     epochs: 2
     image_size: 224
+    eval_crop_fraction: 1.0
     batch_size: 32
     learning_rate: 1e-4
     freeze_batch_norm: true

@@ -22,3 +22,5 @@ phases:
     batch_norm_momentum: 0.997
     min_crop_area: 0.05
     eval_crop_fraction: 0.875
+    freeze_batch_norm: false
+    interpolation: bilinear

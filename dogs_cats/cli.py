@@ -29,13 +29,6 @@ def _print(text: str) -> None:
     print(printable(text))
 
 
-def _score_line(name: str, scores: dict[str, Any]) -> str:
-    line = f"{name}: log loss {scores['log_loss']:.4f}, accuracy {scores['accuracy']:.2%}"
-    if abs(scores["balanced_accuracy"] - scores["accuracy"]) > 1e-3:
-        line += f", balanced accuracy {scores['balanced_accuracy']:.2%}"
-    return f"{line} ({scores['count']:,} images)"
-
-
 @app.command()
 def train(
     config: Annotated[str, typer.Option(help="A YAML file, or a preset such as demo or kaggle.")],
@@ -51,6 +44,7 @@ def train(
     loaded = load_config(config, overrides or ())
 
     from dogs_cats import pipeline
+    from dogs_cats.report import headline
     from dogs_cats.runtime import devices
 
     devices.keep_freed_memory()
@@ -59,14 +53,13 @@ def train(
         _print(
             f"Stopped at step {summary['steps']}; raise max_train_steps or max_train_minutes to go on."
         )
-    shown = {"Validation": "validation", "Cross-validation": "cross_validation", "Test": "test"}
-    for name, key in shown.items():
-        if summary[key] and (key != "validation" or summary["images"]["validation"]):
-            _print(_score_line(name, summary[key]))
+    _print("\n".join(headline.lines(summary)))
     _print(f"Run folder: {loaded.model_dir}")
     for name, file in {"Report": "report.html", "Submission": "submission.csv"}.items():
         if file in summary["files"]:
             _print(f"{name}: {Path(loaded.model_dir) / file}")
+    if steps := summary.get("advice"):
+        _print("\n".join(["Next steps:", *(f"  {n}. {step}" for n, step in enumerate(steps, 1))]))
 
 
 def _data_section(words: list[str], config: str | None) -> Any:
@@ -141,11 +134,12 @@ def evaluate(
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""
     from dogs_cats.inference.trained import load_run
+    from dogs_cats.report.headline import score_line
 
     runs, rest = _runs_and_rest(words)
     source = rest[0] if rest else None
     scores = asdict(load_run(runs).evaluate(source, rest[1:]))
-    _print(json.dumps(scores) if as_json else _score_line(source or "Validation", scores))
+    _print(json.dumps(scores) if as_json else score_line(source or "Validation", scores))
 
 
 @app.command()

@@ -7,6 +7,7 @@ from dogs_cats.config import Config
 from dogs_cats.ingest.store import prepare_records
 from dogs_cats.models.pretrained import initial_model
 from dogs_cats.runtime import devices
+from dogs_cats.training import defaults
 from dogs_cats.training.engines.engine import engine_params, require_estimator
 
 __all__ = ["input_fn", "make_params", "model_fn"]
@@ -29,6 +30,7 @@ def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
     records = prepare_records(config.data)
     model, _ = initial_model(config.model, records.classes, config.seed)
     on = devices.start(config.runtime)
+    config = defaults.chosen(config, len(records.splits["train"]), on.count)
     return engine_params(config, phase, records, model, on) | {"xla": False, "tiled": False}
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 from dogs_cats.base import cache, messages, signals
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import Config
+from dogs_cats.config import Config, Data
 from dogs_cats.data.records import Records
-from dogs_cats.inference import results, submission
+from dogs_cats.inference import submission
 from dogs_cats.ingest import store
 from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
 from dogs_cats.predictors.predictor import Images
+from dogs_cats.report import advice, headline
+from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime import devices, hosts
-from dogs_cats.training import checkpoints
+from dogs_cats.training import defaults
 from dogs_cats.training.engines.engine import require_estimator
 from dogs_cats.training.hooks import Hook
 from dogs_cats.training.state import Progress, RunState
@@ -32,10 +34,10 @@ def train_and_evaluate(
     if config.engine == "estimator":
         require_estimator(cluster.count)
     with signals.handled(), cache.holding(), run.claimed() if cluster.is_chief else nullcontext():
-        if not restart:
-            run.check_config(config)
-            if run.is_finished(config):
-                return _already_finished(config, run)
+        if not restart and (saved := run.saved_config()):
+            run.check_config(saved, config := defaults.as_saved(config, saved))
+            if summary := _whole_results(config, saved, run):
+                return _already_finished(config.data, saved.data, run, summary)
         locations.check(config.data)
         return _train(config, run, devices.start(config.runtime, cluster), hooks, restart)
 
@@ -43,7 +45,8 @@ def train_and_evaluate(
 def _train(
     config: Config, run: RunFolder, on: devices.Devices, hooks: Sequence[Hook], restart: bool
 ) -> dict[str, Any]:
-    from dogs_cats.predictors.extractor import Extractor  # these need TensorFlow to have started
+    from dogs_cats.inference import results  # these need TensorFlow to have started
+    from dogs_cats.predictors.extractor import Extractor
     from dogs_cats.report import page
     from dogs_cats.training import loop
 
@@ -52,6 +55,7 @@ def _train(
     messages.say(
         f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
     )
+    config = defaults.chosen(config, len(records.splits["train"]), on.count)
     loop.check_phases(config.phases, records, on)
     submission.check_template(records)
     if on.hosts.from_chief(lambda: records.manifest["digest"]) != records.manifest["digest"]:
@@ -65,6 +69,12 @@ def _train(
         tested = best.probabilities(Images.of_split(records, "test"), extractor)
     summary = results.summarize(
         config.phases, config.engine, records, state, tested, on, time.monotonic() - started
+    )
+    held_out = results.held_out_predictions(records, state)
+    curve = state.progress.learning_curve
+    summary["headline"] = headline.choose(records, held_out, tested, len(state.history))
+    summary["advice"] = advice.next_steps(
+        config.phases, records, held_out, curve, summary["beats_prior"]
     )
     if not summary["beats_prior"]:
         messages.warn(
@@ -95,28 +105,48 @@ def _resolved(config: Config) -> Config:
     return config.model_copy(update={"data": data, "model": model})
 
 
-def _already_finished(config: Config, run: RunFolder) -> dict[str, Any]:
+def _whole_results(config: Config, saved: Config, run: RunFolder) -> dict[str, Any] | None:
+    """The summary, if every phase of `config` is done and all its results are here."""
+    try:
+        summary = run.read_summary()
+    except UserError:
+        return None
+    same = len(saved.phases) == len(config.phases) and saved.submission == config.submission
+    return summary if same and summary["finished"] and not outputs.faulty(run, summary) else None
+
+
+def _already_finished(
+    data: Data, saved: Data, run: RunFolder, summary: dict[str, Any]
+) -> dict[str, Any]:
     records = None
-    with suppress(UserError) if config.data == run.read_config().data else nullcontext():
-        records = store.prepare_records(config.data)  # the source may be gone by now
+    with suppress(UserError) if data == saved else nullcontext():
+        records = store.prepare_records(data)  # the source may be gone by now
     if records:
         run.check_records(records.manifest["digest"])
     messages.say(f"{run.path} is already finished. Append a phase to go on, or add --restart.")
-    return run.read_summary()
+    return summary
 
 
 def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> RunState:
     """The state to go on from. The folder changes only once nothing more can be refused."""
+    from dogs_cats.training import recovery  # needs TensorFlow to have started
+
     state = None
     if not restart and run.config.exists():
         run.check_records(records.manifest["digest"])
-        state = checkpoints.load_newest(run.checkpoints)
+        state = recovery.latest_state(run)
     if state:
-        messages.say(f"Resuming from step {state.progress.step}")
+        outputs.keep_faulty(run)
     else:
         model, trained_here = pretrained.initial_model(config.model, records.classes, config.seed)
         state = RunState(model, Progress(saw_labels=trained_here))
-    if restart:
-        run.move_aside()
+        has_results = run.model.exists() or run.summary.exists()
+        if has_results and not restart:
+            messages.warn(
+                f"{run.checkpoints} has no checkpoint, and {run.model.name} is not that of a "
+                "finished phase, so training starts from the beginning."
+            )
+        if has_results or restart:
+            run.move_aside()
     run.begin(config, records.folder, records.manifest["digest"])
     return state

@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT, cartoon, encoded, write_tree
 
 import dogs_cats
+from dogs_cats.config import Phase
 from dogs_cats.config.loading import presets, settings
 
 PAGES = {
@@ -24,8 +25,9 @@ def blocks(language, *names):
 
 
 def test_the_reference_has_every_setting_with_its_default_and_description_and_every_preset():
+    chosen = [f"phases.N.{key}" for key in Phase.CHOSEN]
     wanted = [
-        f"| `{key}` | `{json.dumps(field.default).replace(chr(34), '')}` | {field.description} |"
+        f"| `{key}` | `{json.dumps(field.default).replace(chr(34), '')}`{'*' * (key in chosen)} | {field.description} |"
         for key, field in settings()
     ]
     rows = [line for line in PAGES["configuration.md"].splitlines() if line.startswith("| `")]

@@ -208,7 +208,7 @@ def test_the_photos_preset_cross_validates_unbalanced_classes_down_to_two_photos
         f"model_dir={run}",
         *small,
     )
-    assert "class rare has 2 photos to train on, so there are 2 folds" in result.err
+    assert "to fill 5 folds, so their scores say little: rare (2)." in result.err
     assert "no submission" in result.err
     assert re.match(r"Cross-validation: .*balanced accuracy .*\(41 images\)", result.out)
     assert json.loads(command("evaluate", run, "--json").out) == summary(run)["cross_validation"]

@@ -1,6 +1,6 @@
 """The settings of a run, each with its default and its description."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -52,6 +52,18 @@ class View(Section):
 
 
 class Phase(Section):
+    CHOSEN: ClassVar = (
+        "image_size",
+        "eval_crop_fraction",
+        "epochs",
+        "batch_size",
+        "learning_rate",
+        "freeze_batch_norm",
+        "interpolation",
+        "epochs_between_evals",
+    )
+    """Where a gradient phase leaves these unset, `training/defaults.py` chooses them."""
+
     train: Literal["head", "stage4", "stage3", "stage2", "stage1", "all"] = "head"
     """What trains: the `head` alone, a stage and all above it, or `all`."""
     image_size: ImageSize = 224

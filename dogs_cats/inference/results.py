@@ -1,5 +1,6 @@
 """What a run leaves behind once its phases stop: model, submission and summary."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.base import files, messages, tables
+from dogs_cats.base.errors import UserError
 from dogs_cats.config import Phase, Submission
 from dogs_cats.data.records import UNLABELLED, Records
 from dogs_cats.inference import submission
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.runtime import doctor
 from dogs_cats.runtime.devices import Devices
 from dogs_cats.scoring import metrics
+from dogs_cats.training import recovery
 from dogs_cats.training.state import RunState
 
 
@@ -35,6 +40,19 @@ def held_out_predictions(records: Records, state: RunState) -> HeldOut:
     )
 
 
+def _save_model(classifier: Classifier, record: dict[str, Any], run: RunFolder) -> None:
+    """Any other model that is there is kept first."""
+    try:
+        saved, saved_record = Classifier.load_with_record(run.model)
+    except UserError:
+        saved, saved_record = None, None
+    if not (saved and saved.predicts_as(classifier)):
+        outputs.keep(run, run.model)
+    elif saved_record is None or json.dumps(saved_record) == json.dumps(record):
+        return
+    classifier.save(run.model, record)
+
+
 def write_results(
     settings: Submission,
     records: Records,
@@ -45,7 +63,7 @@ def write_results(
     """`tested` holds the best model's probabilities for the test split. Returns the files."""
     assert state.best is not None
     classifier, held_out = state.best.classifier, held_out_predictions(records, state)
-    classifier.save(run.model)
+    _save_model(classifier, recovery.training_record(state), run)
     held_out.save(run.held_out)
     heading = ("file", "label", "predicted", "probability")
     tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
@@ -87,12 +105,10 @@ def summarize(
     test = (
         metrics.score(tested[known], labels[known]) if tested is not None and known.any() else None
     )
-    by_phase = [
-        min(
-            (e for e in state.history if e.phase == phase), key=lambda e: e.validation.log_loss
-        ).validation
-        for phase in sorted({e.phase for e in state.history})
-    ]
+    by_phase = {
+        each.phase: each.validation
+        for each in [*sorted(state.history, key=lambda e: -e.validation.log_loss), best]
+    }
     return {
         "format_version": FORMAT_VERSION,
         "finished": state.progress.phase >= len(phases),
@@ -104,7 +120,10 @@ def summarize(
         "test": test and asdict(test),
         "beats_prior": beats_prior(phases, records, state),
         "best": {"phase": best.phase, "step": best.step},
-        "phases": [asdict(scores) for scores in by_phase],
+        "phases": [asdict(by_phase[phase]) for phase in sorted(by_phase)],
+        "learning_curve": [
+            {"images": n, "log_loss": loss} for n, loss in state.progress.learning_curve
+        ],
         "engine": engine,
         "device": on.description,
         "precision": on.precision,
@@ -115,6 +134,7 @@ def summarize(
 
 def write_summary(run: RunFolder, summary: dict[str, Any], written: list[Path]) -> dict[str, Any]:
     """Last of all, since its presence says that the others are whole."""
-    summary = summary | {"files": [path.name for path in written]}
+    sizes = {path.name: path.stat().st_size for path in [*written, run.metrics]}
+    summary = summary | {"files": [path.name for path in written], "file_sizes": sizes}
     files.write_json(run.summary, summary)
     return summary

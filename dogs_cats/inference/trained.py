@@ -78,24 +78,20 @@ class TrainedRun:
         return np.concatenate(rows)
 
     def evaluate(self, source: str | Path | None = None, overrides: Iterable[str] = ()) -> Scores:
-        """Score every labelled image of `source`, or else the run's validation images.
+        """Score every labelled image of `source`, or else give the run's validation scores.
 
         `overrides` say how to read `source`, such as "data.classes=[cat,dog]".
         """
-        with cache.holding():
-            return self._validate() if source is None else self._score(str(source), overrides)
-
-    def _validate(self) -> Scores:
-        digests = {(folder.marker() or {})["records_digest"] for folder in self._folders}
-        if len(digests) == 1 and (own := run_records.own(self._folders[0])).splits["validation"]:
-            predicted = self._probabilities(Images.of_split(own, "validation"))
-            return metrics.score(predicted, own.splits["validation"].labels)
+        if source is not None:
+            with cache.holding():
+                return self._score(str(source), overrides)
+        # As the run recorded them. Its final calibration may have seen these images' labels.
         if (held_out := self._loaded.held_out()) is None:
             raise UserError(
                 "These runs share too few held-out images to score their blend on. "
                 "Give a source of labelled images that none of them trained on."
             )
-        scored = held_out.scored() if len(digests) == 1 else held_out
+        scored = held_out.scored()
         return metrics.score(scored.probabilities, scored.labels)
 
     def _score(self, source: str, overrides: Iterable[str]) -> Scores:

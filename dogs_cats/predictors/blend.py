@@ -80,7 +80,7 @@ def fit(held_out: Sequence[HeldOut]) -> Fit | None:
     scale = calibration.fit_scale(logits, labels)
     blended = replace(
         shared[0],
-        probabilities=calibration.probabilities(logits, scale),
+        probabilities=calibration.cross_fitted(logits, labels),
         is_validation=np.all([each.is_validation for each in shared], axis=0),
     )
     alone = tuple(metrics.score(each.probabilities, labels) for each in shared)

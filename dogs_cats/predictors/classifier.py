@@ -74,15 +74,27 @@ class Classifier:
             description["from_head"],
         )
 
-    def save(self, path: Path) -> None:
-        tensor_files.write(path, self.model.weights, self.description())
+    def save(self, path: Path, record: dict[str, Any] | None = None) -> None:
+        """`record` tells how it was trained."""
+        tensor_files.write(path, self.model.weights, self.description() | {"training": record})
+
+    def predicts_as(self, other: "Classifier") -> bool:
+        ours, theirs = self.model.weights, other.model.weights
+        return self.description() == other.description() and all(
+            np.array_equal(ours[name], theirs[name]) for name in ours
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Classifier":
+        return cls.load_with_record(path)[0]
+
+    @classmethod
+    def load_with_record(cls, path: Path) -> tuple["Classifier", dict[str, Any] | None]:
         try:
-            return cls.described(*tensor_files.read(path))
-        except (tensor_files.DamagedFileError, KeyError) as error:
+            weights, description = tensor_files.read(path)
+            return cls.described(weights, description), description.get("training")
+        except (FileNotFoundError, tensor_files.DamagedFileError, KeyError) as error:
             raise UserError(
-                f"{path} is damaged ({error}). Delete it and run the training command again, "
-                "which writes it anew from the checkpoints."
+                f"{path} is damaged ({error}). Run the training command again, which writes it "
+                "anew from the checkpoints."
             ) from None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from dogs_cats.base.errors import UserError
 from dogs_cats.runs.folder import finished_run, flatten
 from dogs_cats.runs.held_out import HeldOut, shared_rows
 from dogs_cats.scoring import intervals, metrics
@@ -13,8 +12,6 @@ _FEWEST_TO_COMPARE = 10
 def compare_runs(paths: Sequence[str]) -> tuple[list[list[str]], list[str]]:
     """A table with a column for each run, and a verdict on each against the first."""
     folders = [finished_run(path) for path in paths]
-    if busy := [folder.path for folder in folders if not folder.summary.exists()]:
-        raise UserError(f"{busy[0]} has no results yet. Run its training command to the end.")
     summaries = [folder.read_summary() for folder in folders]
     settings = [flatten(folder.read_config().as_dict()) for folder in folders]
     rows = [["", *paths]]

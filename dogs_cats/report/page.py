@@ -12,10 +12,10 @@ from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images, Predictor
-from dogs_cats.report import figures
+from dogs_cats.report import figures, headline
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.scoring import intervals, metrics
+from dogs_cats.scoring import metrics
 
 _MISTAKES, _SUSPECTS, _DUPLICATES, _LISTED = 6, 12, 6, 200
 _MOST_CLASSES_IN_A_TABLE = 10
@@ -49,7 +49,7 @@ def write_report(
         name=run.path.resolve().name,
         model=config.model.name,
         summary=summary,
-        headlines=_headlines(held_out),
+        titles=headline.TITLES,
         phases=config.phases,
         curves=figures.learning_curves(lines, [phase.train for phase in config.phases]),
         held_out_count=len(right),
@@ -78,34 +78,9 @@ def _template() -> jinja2.Template:
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
 
 
-def _headlines(held_out: HeldOut) -> list[dict[str, Any]]:
-    """Scores and their intervals, for validation and for cross-validation."""
-    parts = {
-        "Validation": held_out.where(held_out.is_validation),
-        "Cross-validation": held_out.where(held_out.by_best & ~held_out.is_validation),
-    }
-    found = []
-    for title, part in parts.items():
-        if len(part.labels):
-            right = part.probabilities.argmax(axis=1) == part.labels
-            counts, hits = np.bincount(part.labels), np.bincount(part.labels, right)
-            losses = metrics.losses(part.probabilities, part.labels)
-            found.append(
-                {
-                    "title": title,
-                    "scores": metrics.score(part.probabilities, part.labels),
-                    "log_loss": intervals.of_mean(losses),
-                    "accuracy": intervals.wilson(int(right.sum()), len(right)),
-                    "balanced": intervals.of_mean_share(hits[counts > 0], counts[counts > 0]),
-                }
-            )
-    return found
-
-
 def _by_class(held_out: HeldOut, records: Records) -> dict[str, Any]:
     classes, trained = records.classes, records.class_counts()
-    matrix = np.zeros((len(classes), len(classes)), int)
-    np.add.at(matrix, (held_out.labels, held_out.probabilities.argmax(axis=1)), 1)
+    matrix = metrics.confusion(held_out.probabilities, held_out.labels)
     true, predicted, hits = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal()
     rows = [
         {

@@ -71,9 +71,19 @@ class RunFolder:
     def summary(self) -> Path:
         return self.path / "summary.json"
 
+    @property
+    def kept(self) -> Path:
+        return self.path / "kept"
+
     def marker(self) -> dict[str, Any] | None:
         """None unless this folder is a run."""
-        marker = files.read_marker(self.path / files.RUN_MARKER)
+        path = self.path / files.RUN_MARKER
+        marker = files.read_marker(path)
+        if not marker and self.config.exists() and (self.metrics.exists() and self.events.exists()):
+            raise UserError(
+                f"{path} is missing or damaged, so this run's format and images are unknown. "
+                f"Restore it, or train into another model_dir with model.weights={self.model}."
+            )
         if marker and marker["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} has format_version {marker['format_version']}, and this release "
@@ -82,10 +92,32 @@ class RunFolder:
         return marker
 
     def read_summary(self) -> dict[str, Any]:
-        return json.loads(self.summary.read_bytes())
+        try:
+            summary = json.loads(self.summary.read_bytes())
+            if isinstance(summary, dict) and "files" in summary:
+                return summary
+        except (FileNotFoundError, ValueError):
+            pass
+        raise UserError(
+            f"{self.summary} is missing or damaged. Run the training command again, to the end."
+        )
 
     def read_config(self) -> Config:
-        return load_config(self.config)
+        remedy = "Restore it, or train again with --restart, which moves this run aside."
+        if not self.config.exists():
+            raise UserError(f"{self.config} is missing. {remedy}")
+        try:
+            saved = load_config(self.config)
+        except UserError as error:
+            raise UserError(f"{self.config} is damaged. {remedy}\n{error}") from None
+        if "profile_steps" not in saved.model_fields_set:  # the last key, and always written
+            raise UserError(f"{self.config} is cut short. {remedy}")
+        return saved
+
+    def saved_config(self) -> Config | None:
+        """The settings of the work that is here, if there is any."""
+        has_work = any(path.exists() for path in (self.config, self.model, self.checkpoints))
+        return self.read_config() if has_work else None
 
     def _write_marker(self, **facts: str) -> None:
         header = {"made_by": "dogs_cats", "format_version": FORMAT_VERSION}
@@ -133,11 +165,8 @@ class RunFolder:
             + "\nChoose another model_dir, or add --restart to move that run aside."
         )
 
-    def check_config(self, config: Config) -> None:
-        """Raises UserError unless `config` may go on with what is here."""
-        if not self.config.exists():
-            return
-        saved = self.read_config()
+    def check_config(self, saved: Config, config: Config) -> None:
+        """Raises UserError unless `config` may go on with the work that `saved` began."""
         old, new = flatten(saved.as_dict()), flatten(config.as_dict())
         differences = [
             f"{key}: was {old[key]}, now {new[key]}"
@@ -154,21 +183,9 @@ class RunFolder:
         if marker and self.config.exists() and marker["records_digest"] != digest:
             raise self._refusal(["data.source: its images or labels are not those of the run"])
 
-    def is_finished(self, config: Config) -> bool:
-        """Whether every phase of `config` is done and its results are here."""
-        if not (self.summary.exists() and self.config.exists()):
-            return False
-        summary, saved = self.read_summary(), self.read_config()
-        same = len(saved.phases) == len(config.phases) and saved.submission == config.submission
-        return (
-            same and summary["finished"] and all((self.path / n).exists() for n in summary["files"])
-        )
-
     def begin(self, config: Config, records_folder: Path, records_digest: str) -> None:
         """Record what is about to train. The summary goes first, since it means "done"."""
         self.summary.unlink(missing_ok=True)
-        if not self.config.exists():  # checkpoints mean nothing without their config
-            self.move_aside()
         self._write_marker(records=str(records_folder), records_digest=records_digest)
         files.write_text(self.config, yaml_text.dump(config.as_dict()))
 
@@ -176,7 +193,7 @@ class RunFolder:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
         entries = [
             *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
-            *(self.submission, self.suspects, self.report, self.config),
+            *(self.submission, self.suspects, self.report, self.kept, self.config),
         ]
         if entries := [entry for entry in entries if entry.exists()]:
             path = self.path.resolve()
@@ -200,7 +217,9 @@ def finished_run(path: str | Path) -> RunFolder:
         problem = "is not a run folder" if run.path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Give the model_dir of a run, such as runs/kaggle.")
     if not run.model.exists():
-        raise UserError(f"{path} has no model yet. Run its training command again to finish it.")
+        raise UserError(
+            f"{path} has no {run.model.name} yet. Run its training command again to finish it."
+        )
     return run
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dogs_cats.base import files
+from dogs_cats.base.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,13 @@ class HeldOut:
 
     @classmethod
     def load(cls, path: Path) -> "HeldOut":
-        with np.load(path) as arrays:
-            return cls(**arrays)
+        try:
+            with path.open("rb") as file, np.load(file) as arrays:
+                return cls(**arrays)
+        except (FileNotFoundError, ValueError, TypeError, *files.READ_ERRORS):
+            raise UserError(
+                f"{path} is missing or damaged. Run the training command again to rebuild it."
+            ) from None
 
 
 def shared_rows(held_out: Sequence[HeldOut]) -> list[HeldOut]:

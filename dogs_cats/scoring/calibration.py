@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from dogs_cats.base import signals
+
 FLOOR = 1e-3
 """The least probability left to the other classes together. Labels are wrong that often."""
+_FOLDS = 10
+_MOST_LOGITS, _FEWEST_IMAGES = 200_000, 1000  # a sample of that size pins one number down
 
 
 def softmax(logits: Any, ops: Any = np) -> Any:
@@ -21,21 +25,48 @@ def probabilities(logits: Any, scale: float, ops: Any = np) -> Any:
     return floored / ops.sum(floored, axis=1, keepdims=True)
 
 
-def fit_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
+def fit_scale(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray | None = None,
+    usable: np.ndarray | None = None,
+) -> float:
     """The factor on logits (the inverse of a temperature) with the least log loss.
 
-    As in Platt's method the labels are softened, here by one doubtful image among those seen. So
-    a set with no errors gives a confidence that suits its size, and not certainty.
+    `weights` are by class, and `usable` says which images count. As in Platt's method, the labels
+    are smoothed as if one image were wrong. Otherwise a set with no errors would push every
+    probability to 0 or 1.
     """
-    logits = logits.astype(np.float64)
+    rows = np.arange(len(labels)) if usable is None else np.flatnonzero(usable)
+    if not len(rows):
+        return 1.0
+    most = max(_FEWEST_IMAGES, _MOST_LOGITS // logits.shape[1])
+    rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    logits, labels = logits[rows].astype(np.float64), labels[rows]
     count, class_count = logits.shape
     doubt = 1 / (count + 2)
     targets = np.full(logits.shape, doubt / (class_count - 1))
     targets[np.arange(count), labels] = 1 - doubt
     weight = 1 if weights is None else weights[labels]
     low, high = 1e-4, 1e3
-    for _ in range(40):  # the loss is convex in the scale, so bisect on its slope
+    for _ in range(28):  # the loss is convex in the scale, so bisect on its slope
+        signals.check()
         scale = (low * high) ** 0.5
         slope = (weight * ((softmax(scale * logits) - targets) * logits).sum(axis=1)).sum()
         low, high = (low, scale) if slope > 0 else (scale, high)
     return scale
+
+
+def cross_fitted(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray | None = None,
+    usable: np.ndarray | None = None,
+) -> np.ndarray:
+    """Probabilities that are fair to score: no image's label had a say in its own calibration."""
+    folds, result = np.arange(len(labels)) % _FOLDS, np.empty(logits.shape)
+    for fold in np.unique(folds):
+        own = folds == fold
+        scale = fit_scale(logits, labels, weights, ~own if usable is None else ~own & usable)
+        result[own] = probabilities(logits[own], scale)
+    return result

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dogs_cats.scoring import metrics
+
 _Z = 1.96
 _RESAMPLES = 1000
 Interval = tuple[float, float]
@@ -28,3 +30,14 @@ def of_mean_share(right: np.ndarray, counts: np.ndarray) -> Interval:
     bounds = np.array([wilson(*pair) for pair in zip(right, counts, strict=True)])
     below, above = np.sqrt(((bounds - shares[:, None]) ** 2).sum(axis=0)) / len(counts)
     return float(shares.mean() - below), float(shares.mean() + above)
+
+
+def of_scores(predicted: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
+    """The low and the high end for each of `metrics.Scores`."""
+    right = predicted.argmax(axis=1) == labels
+    counts, hits = np.bincount(labels), np.bincount(labels, right)
+    return {
+        "log_loss": list(of_mean(metrics.losses(predicted, labels))),
+        "accuracy": list(wilson(int(right.sum()), len(right))),
+        "balanced_accuracy": list(of_mean_share(hits[counts > 0], counts[counts > 0])),
+    }

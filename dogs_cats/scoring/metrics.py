@@ -24,6 +24,13 @@ def score(predicted: np.ndarray, labels: np.ndarray) -> Scores:
     return Scores(len(labels), float(right.mean()), float(np.mean(recalls)), float(log_loss))
 
 
+def confusion(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Counts of images, by [label, predicted class]."""
+    matrix = np.zeros((predicted.shape[1],) * 2, int)
+    np.add.at(matrix, (labels, predicted.argmax(axis=1)), 1)
+    return matrix
+
+
 def beats_prior(predicted: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> bool:
     """Whether these predictions are clearly better than always answering `prior`."""
     gains = -np.log(prior[labels]) - losses(predicted, labels)

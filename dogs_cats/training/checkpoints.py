@@ -4,11 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dogs_cats.base import messages, tensor_files
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.scoring.metrics import Scores
 from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
 
 
@@ -28,6 +29,7 @@ def save(folder: Path, state: RunState, keep: int) -> None:
     if best := state.best:
         description["best"] = [best.classifier.description(), asdict(best.evaluation)]
         groups["predictions"]["validation"] = best.predictions
+        groups["predictions"]["logits"] = best.logits
         if best.classifier.model is not state.model:
             groups["best"] = best.classifier.model.weights
     if state.out_of_fold is not None:
@@ -55,11 +57,6 @@ def load_newest(folder: Path) -> RunState | None:
     return None
 
 
-def _evaluation(saved: dict[str, Any]) -> Evaluation:
-    scores = {key: Scores(**saved[key]) for key in ("validation", "cross_validation") if saved[key]}
-    return Evaluation(saved["phase"], saved["step"], saved["epoch"], **scores)
-
-
 def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:
     groups: dict[str, Arrays] = {"optimizer": {}, "predictions": {}}
     for key, array in arrays.items():
@@ -70,12 +67,14 @@ def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:
         Model(Backbone.restored(name, description.get("backbone")), groups["model"], unit_features),
         Progress(**description["progress"]),
         groups["optimizer"],
-        [_evaluation(saved) for saved in description["history"]],
+        [Evaluation.restored(saved) for saved in description["history"]],
         out_of_fold=groups["predictions"].get("out_of_fold"),
     )
     if "best" in description:
         described, evaluation = description["best"]
         classifier = Classifier.described(groups.get("best", groups["model"]), described)
         predictions = groups["predictions"]["validation"]
-        state.best = Candidate(classifier, _evaluation(evaluation), predictions)
+        # Where a checkpoint has no logits, these differ from them by little more than a scale.
+        logits = groups["predictions"].get("logits", np.log(predictions))
+        state.best = Candidate(classifier, Evaluation.restored(evaluation), predictions, logits)
     return state

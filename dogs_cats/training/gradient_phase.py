@@ -11,12 +11,10 @@ from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import Stopped, UserError
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.runtime import devices
-from dogs_cats.scoring import metrics
 from dogs_cats.training.engines.engine import Engine, engine_params
 from dogs_cats.training.engines.native import NativeEngine
 from dogs_cats.training.hooks import Control, Step
 from dogs_cats.training.job import Job
-from dogs_cats.training.state import Candidate, Evaluation
 
 
 def check_batch_size(size: object, where: str, device_count: int) -> None:
@@ -54,6 +52,8 @@ class GradientPhase:
         """True if the phase is complete; False if `max_train_steps` or the time budget stopped it."""
         job, progress = self._job, self._progress
         job.records.splits["train"].verify()
+        shown = ("epochs", "batch_size", "learning_rate", "freeze_batch_norm", "interpolation")
+        messages.say(" ".join(f"{key}={getattr(self._phase, key)}" for key in shown), "detail")
         with messages.progress("Training", self._total, done=progress.phase_examples) as advance:
             self._advance = advance
             try:
@@ -120,8 +120,7 @@ class GradientPhase:
             self._check_losses()
 
         step = Step(progress.phase, progress.step, self._epoch(), size, logged, waited, loss, rate)
-        for hook in job.hooks:
-            hook.after_step(step, self._control)
+        job.tell_hooks(lambda hook: hook.after_step(step, self._control), self._control)
         self._obey_hooks()
         period = max(1, round(self._phase.epochs_between_evals * self._epoch_size))
         progress.evaluation_due = progress.phase_ending or progress.phase_examples % period < size
@@ -204,8 +203,4 @@ class GradientPhase:
             logits = model.logits(features)
         if not np.isfinite(logits).all():
             raise self._diverged(self._progress.step, "the predictions are")
-        classifier = job.classifier(model, logits, "validation")
-        predictions = classifier.of_features(features)
-        scores = metrics.score(predictions, job.records.splits["validation"].labels)
-        evaluation = Evaluation(self._progress.phase, self._progress.step, self._epoch(), scores)
-        job.announce(Candidate(classifier, evaluation, predictions), self._control)
+        job.announce(job.validated(self._phase, model, logits, self._epoch()), self._control)

@@ -1,18 +1,20 @@
 """The head solver: logistic regression on frozen features, its strength cross-validated."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from dogs_cats.base import messages, signals
 from dogs_cats.models.arithmetic import head_logits
 from dogs_cats.models.model import Arrays
 from dogs_cats.scoring import calibration, metrics
+from dogs_cats.training.regression import Block, Map, Regression, all_cores
 
-_ABSENT_LOGIT = -20.0  # for a class with no image to learn from
+_BLOCK_ROWS = 1024
+_ENOUGH_TO_CHOOSE = 10_000  # held-out images; more folds would not change which C wins
+_FEWEST_PRODUCTS_TO_SHARE = 4e6  # with fewer, handing work to threads takes longer than doing it
+Fit = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Solution:
     """`fc.weight` and `fc.bias`."""
     c: float
     out_of_fold_logits: np.ndarray
+    learnable: np.ndarray
+    """False for an image whose class is in no other fold. Its logits say nothing of the head."""
+    learning_curve: list[tuple[int, float]]
+    """Training images and the held-out log loss that they gave, for about half and for all."""
 
 
 def solve(
@@ -32,61 +38,116 @@ def solve(
     class_weights: np.ndarray | None,
 ) -> Solution:
     """Chooses C by the calibrated log loss of out-of-fold predictions, then fits on everything."""
-    # One shift and one factor for all, so that C means the same for any network.
-    centre = features.mean(axis=0)
-    spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
-    features = (features - centre) / np.float32(spread)
-    c_values = tuple(sorted(c_values))
-    example_weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
+    with all_cores(features.size * class_count > _FEWEST_PRODUCTS_TO_SHARE) as spread:
+        data = _Folds(features, labels, folds, class_count, class_weights, spread)
+        numbers, c_values = list(data.rows), tuple(sorted(c_values))
+        enough = np.cumsum([len(rows) for rows in data.rows.values()]) >= _ENOUGH_TO_CHOOSE
+        judges = numbers[: enough.argmax() + 1] if enough.any() else numbers
+        halved = judges if len(numbers) > 2 else []
+        fit_count = len(judges) * (len(c_values) - 1) + len(numbers) + len(halved) + 1
+        with messages.progress("Solving the head", fit_count, "fits") as advance:
 
-    def path(rows: np.ndarray, strengths: tuple[float, ...]) -> Iterator[Arrays]:
-        return _fits(features[rows], labels[rows], example_weights[rows], class_count, strengths)
+            def path(trained_on: Sequence[int], strengths: Sequence[float]) -> list[Fit]:
+                return data.fits(trained_on, strengths, advance)
 
-    logits = np.zeros((len(c_values), len(labels), class_count), np.float32)
-    fold_numbers = np.unique(folds)
-    with messages.progress(
-        "Solving the head", len(fold_numbers) * len(c_values) + 1, "fits"
-    ) as advance:
-        for fold in fold_numbers:
-            held_out = folds == fold
-            for index, fit in enumerate(path(~held_out, c_values)):
-                kernel, bias = fit["fc.weight"].T, fit["fc.bias"]
-                logits[index, held_out] = head_logits(features[held_out], kernel, bias, False)
-                advance(1)
+            def others(fold: int) -> list[int]:
+                at = numbers.index(fold)
+                return numbers[at + 1 :] + numbers[:at]
 
-        def loss(index: int) -> float:
-            scale = calibration.fit_scale(logits[index], labels, class_weights)
-            losses = metrics.losses(calibration.probabilities(logits[index], scale), labels)
-            return float(np.average(losses, weights=example_weights))
+            paths = {fold: path(others(fold), c_values) for fold in judges}
+            losses = [data.loss({f: paths[f][n] for f in judges}) for n in range(len(c_values))]
+            best = int(np.argmin(losses))
+            chosen = c_values[best : best + 1]
+            fits = {
+                fold: paths[fold][best] if fold in paths else path(others(fold), chosen)[0]
+                for fold in numbers
+            }
+            half = (len(numbers) - 1) // 2
+            on_half = {fold: path(others(fold)[:half], chosen)[0] for fold in halved}
+            ((kernel, bias),) = path(numbers, chosen)
 
-        best = min(range(len(c_values)), key=loss)
-        (fit,) = path(np.ones(len(labels), bool), (c_values[best],))
-        advance(1)
-    weight = fit["fc.weight"] / np.float32(spread)
-    weights = {"fc.weight": weight, "fc.bias": fit["fc.bias"] - weight @ centre}
-    return Solution(weights, c_values[best], logits[best])
+        per_fold = len(labels) / len(numbers)
+        curve = [(round(per_fold * half), data.loss(on_half))] if halved else []
+        curve.append((round(per_fold * (len(numbers) - 1)), losses[best]))
+        logits = np.empty((len(labels), class_count), np.float32)
+        for fold, fit in fits.items():
+            logits[data.rows[fold]] = data.logits(fold, fit)
+    weight = np.ascontiguousarray(kernel.T) / data.spread
+    weights = {"fc.weight": weight, "fc.bias": bias - weight @ data.centre}
+    return Solution(weights, c_values[best], logits, data.learnable, curve)
 
 
-def _fits(
-    features: np.ndarray,
-    labels: np.ndarray,
-    example_weights: np.ndarray,
-    class_count: int,
-    c_values: tuple[float, ...],
-) -> Iterator[Arrays]:
-    """A head for each C, each starting from the last."""
-    present = np.unique(labels)
-    solver = LogisticRegression(max_iter=300, tol=1e-5, warm_start=True)
-    for c in c_values:
+class _Folds:
+    """One copy of the features, standardised and in blocks, which every fit shares."""
+
+    def __init__(
+        self,
+        features: np.ndarray,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        class_count: int,
+        class_weights: np.ndarray | None,
+        spread: Map,
+    ) -> None:
+        self._labels, self._class_count, self._map = labels, class_count, spread
+        self._class_weights = class_weights
+        self._weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
+        self.rows = {int(fold): np.flatnonzero(folds == fold) for fold in np.unique(folds)}
+        in_folds = sum(
+            np.bincount(labels[r], minlength=class_count) > 0 for r in self.rows.values()
+        )
+        self.learnable = np.asarray(in_folds)[labels] > 1
+        if not self.learnable.any():
+            self.learnable[:] = True
+
+        # One shift and one factor for all, so that C means the same for any network.
+        self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        self._blocks = {
+            fold: [
+                self._block(features, part)
+                for part in np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
+            ]
+            for fold, rows in self.rows.items()
+        }
+        centred = [block.features for blocks in self._blocks.values() for block in blocks]
+        squares = sum(float(np.vdot(each, each)) for each in centred)
+        self.spread = np.float32(max((squares / len(labels)) ** 0.5, 1e-6))
+        for each in centred:
+            each /= self.spread
+
+    def _block(self, features: np.ndarray, rows: np.ndarray) -> Block:
         signals.check()
-        weight = np.zeros((class_count, features.shape[1]), np.float32)
-        bias = np.full(class_count, _ABSENT_LOGIT if len(present) > 1 else 0, np.float32)
-        if len(present) > 1:
-            # It remarks on slow convergence and on many small classes; cross-validation judges both.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                solver.set_params(C=c).fit(features, labels, example_weights)
-            # Two classes get one row of coefficients, which is the difference of their logits.
-            halves = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(1)
-            weight[present] = halves[:, None] * solver.coef_
-            bias[present] = halves * solver.intercept_
-        yield {"fc.weight": weight, "fc.bias": bias}
+        weights = self._weights[rows].astype(np.float32)
+        return Block(features[rows] - self.centre, self._labels[rows], weights)
+
+    def fits(
+        self, folds: Sequence[int], c_values: Sequence[float], advance: Callable[[int], None]
+    ) -> list[Fit]:
+        blocks = [block for fold in folds for block in self._blocks[fold]]
+        regression, fits = Regression(blocks, self._class_count, self._map), []
+        for c in c_values:
+            fits.append(regression.fit(c, on_step=lambda: advance(0)))
+            advance(1)
+        return fits
+
+    def logits(self, fold: int, fit: Fit) -> np.ndarray:
+        def of_block(block: Block) -> np.ndarray:
+            signals.check()
+            return head_logits(block.features, *fit, unit_features=False)
+
+        return np.concatenate(list(self._map(of_block, self._blocks[fold])))
+
+    def loss(self, fits: dict[int, Fit]) -> float:
+        """The calibrated log loss on these folds, each predicted by its own fit."""
+        rows = np.concatenate([self.rows[fold] for fold in fits])
+        logits = np.concatenate([self.logits(fold, fit) for fold, fit in fits.items()])
+        logits, rows = logits[self.learnable[rows]], rows[self.learnable[rows]]
+        labels = self._labels[rows]
+        scale = calibration.fit_scale(logits, labels, self._class_weights)
+        losses = []
+        for part in np.array_split(np.arange(len(rows)), -(-len(rows) // _BLOCK_ROWS)):
+            signals.check()
+            losses.append(
+                metrics.losses(calibration.probabilities(logits[part], scale), labels[part])
+            )
+        return float(np.average(np.concatenate(losses), weights=self._weights[rows]))

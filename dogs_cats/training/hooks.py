@@ -44,7 +44,7 @@ class Control:
     batch_size: int | None = None
     """Set it to change the batch size, until the phase's schedule next does."""
     end_phase: bool = False
-    """Set it to evaluate once more and go on to the next phase."""
+    """Set it to evaluate once more and go on to the next phase. No other hook can unset it."""
 
 
 class Hook:

@@ -1,6 +1,6 @@
 """What the phases of one run share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,11 @@ from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
-from dogs_cats.scoring import calibration
-from dogs_cats.training import checkpoints
+from dogs_cats.scoring import calibration, class_weights, metrics
+from dogs_cats.training import checkpoints, selection
 from dogs_cats.training.hooks import Control, Hook
 from dogs_cats.training.logs import MetricsFile
-from dogs_cats.training.state import Candidate, RunState
+from dogs_cats.training.state import Candidate, Evaluation, RunState
 
 
 @dataclass(frozen=True)
@@ -35,27 +35,50 @@ class Job:
     def phase(self) -> Phase:
         return self.config.phases[self.state.progress.phase]
 
-    @property
-    def class_weights(self) -> np.ndarray | None:
-        return self.records.balanced_weights() if self.phase.class_weights else None
+    def class_weights(self, phase: Phase) -> np.ndarray | None:
+        return class_weights.balanced(self.records.class_counts()) if phase.class_weights else None
 
-    def classifier(self, model: Model, logits: np.ndarray, split: str) -> Classifier:
-        """`model`, calibrated on its `logits` for a split that it did not train on."""
-        labels, counts = self.records.splits[split].labels, self.records.class_counts() + 1
+    def classifier(self, phase: Phase, model: Model, scale: float) -> Classifier:
+        counts = self.records.class_counts() + 1
         return Classifier(
             model,
             self.records.classes,
             self.records.manifest["classes_named"],
             tuple((counts / counts.sum()).tolist()),
-            self.phase.views,
-            calibration.fit_scale(logits, labels, self.class_weights),
-            from_head=self.phase.train == "head",
+            phase.views,
+            scale,
+            from_head=phase.train == "head",
         )
 
+    def validated(self, phase: Phase, model: Model, logits: np.ndarray, epoch: float) -> Candidate:
+        """`model`, calibrated on its `logits` for the validation images.
+
+        Those images score it too, so each is scored by a calibration on the others.
+        """
+        labels, weights = self.records.splits["validation"].labels, self.class_weights(phase)
+        classifier = self.classifier(phase, model, calibration.fit_scale(logits, labels, weights))
+        predictions, progress = (
+            calibration.cross_fitted(logits, labels, weights),
+            self.state.progress,
+        )
+        scores = metrics.score(predictions, labels)
+        evaluation = Evaluation(progress.phase, progress.step, epoch, scores)
+        return Candidate(classifier, evaluation, predictions, logits)
+
     def announce(self, candidate: Candidate, control: Control) -> None:
-        self.state.consider(candidate)
+        state, labels = self.state, self.records.splits["validation"].labels
+        state.history.append(candidate.evaluation)
+        if state.best is None or selection.is_better(candidate, state.best, labels):
+            state.best = candidate
+        self.tell_hooks(lambda hook: hook.after_evaluation(candidate.evaluation, control), control)
+
+    def tell_hooks(self, call: Callable[[Hook], None], control: Control) -> None:
+        """A hook that assigns False or None asks for nothing; it does not cancel another's wish."""
         for hook in self.hooks:
-            hook.after_evaluation(candidate.evaluation, control)
+            ending, batch_size = control.end_phase, control.batch_size
+            call(hook)
+            control.end_phase = ending or bool(control.end_phase)
+            control.batch_size = batch_size if control.batch_size is None else control.batch_size
 
     def save(self) -> None:
         if self.metrics:

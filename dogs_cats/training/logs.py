@@ -30,8 +30,15 @@ class MetricsFile(Hook):
     def __init__(self, path: Path, kept_bytes: int) -> None:
         """Lines past `kept_bytes` came after the checkpoint, and will be written again."""
         self._path = path
-        with path.open("ab") as file:
-            file.truncate(min(kept_bytes, file.tell()))
+        with path.open("a+b") as file:
+            file.seek(0)
+            kept = file.read(kept_bytes)
+            file.truncate(kept.rfind(b"\n") + 1)
+        if len(kept) < kept_bytes:
+            messages.warn(
+                f"{path} is missing or cut short. The lost lines cannot be rebuilt, so the "
+                "report's curves lack them."
+            )
 
     def synced_bytes(self) -> int:
         with self._path.open("ab") as file:

@@ -10,7 +10,7 @@ from dogs_cats.data.records import Records
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
-from dogs_cats.training import head_phase, logs
+from dogs_cats.training import head_phase, logs, recovery
 from dogs_cats.training.gradient_phase import GradientPhase, check_batch_size
 from dogs_cats.training.hooks import EarlyStopping, Hook, Profiler, Throughput
 from dogs_cats.training.job import Job
@@ -54,6 +54,7 @@ def run_phases(
     with ExitStack() as stack:
         for hook in hooks:
             stack.callback(hook.close)
+        recovery.restore_predictions(job)
         while progress.phase < len(config.phases):
             phase = job.phase
             place = f"Phase {progress.phase + 1} of {len(config.phases)}"

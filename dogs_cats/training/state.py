@@ -1,6 +1,7 @@
 """All that a run needs in order to go on exactly where it stopped."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +23,21 @@ class Evaluation:
     """Of calibrated probabilities. With no validation images, a `head` phase's cross-validation."""
     cross_validation: Scores | None = None
 
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Evaluation":
+        """From `asdict` of one."""
+        scores = {k: Scores(**saved[k]) for k in ("validation", "cross_validation") if saved.get(k)}
+        return cls(saved["phase"], saved["step"], saved["epoch"], **scores)
+
 
 @dataclass(frozen=True)
 class Candidate:
     classifier: Classifier
     evaluation: Evaluation
     predictions: np.ndarray
-    """Its probabilities for the validation images."""
+    """For the validation images, by a calibration that did not see them."""
+    logits: np.ndarray
+    """For the same images."""
 
 
 @dataclass
@@ -50,6 +59,8 @@ class Progress:
     saw_labels: bool = False
     """Whether the backbone may have trained on the training images."""
     out_of_fold_phase: int | None = None
+    learning_curve: list[tuple[int, float]] = field(default_factory=list)
+    """That phase's log loss, by the number of images that its head was fitted on."""
 
 
 @dataclass
@@ -69,12 +80,6 @@ class RunState:
         return (
             replace(self.model, weights=self.model.weights | averages) if averages else self.model
         )
-
-    def consider(self, candidate: Candidate) -> None:
-        self.history.append(candidate.evaluation)
-        loss = candidate.evaluation.validation.log_loss
-        if self.best is None or loss < self.best.evaluation.validation.log_loss:
-            self.best = candidate
 
     def end_phase(self) -> None:
         assert self.best is not None

@@ -1,6 +1,7 @@
 """Records and run folders that a release wrote. These tests stay for good."""
 
 import json
+import shutil
 from dataclasses import asdict
 
 import numpy as np
@@ -77,3 +78,15 @@ def test_a_released_run_is_a_starting_point(released, train):
     assert train("model.weights=finished", "data.source=photos", HEAD).status == 0
     ours, theirs = (load_file(released / n / "model.safetensors") for n in ("run", "finished"))
     assert np.array_equal(ours["conv1.weight"], theirs["conv1.weight"])
+
+
+def test_a_finished_runs_outputs_are_rebuilt_from_its_model(released, expected, command):
+    run = released / "finished"
+    model, submission = (run / "model.safetensors").read_bytes(), submitted(run / "submission.csv")
+    shutil.rmtree(run / "checkpoints")
+    for _ in range(2):
+        (run / "submission.csv").unlink()
+        assert command(*original_command(expected, "finished"), "max_train_steps=2").status == 0
+        assert (run / "model.safetensors").read_bytes() == model
+        assert submitted(run / "submission.csv") == pytest.approx(submission, abs=1e-4)
+        assert (summary(run)["finished"], summary(run)["steps"]) == (True, 9)

@@ -10,6 +10,7 @@ from helpers import rows
 
 import dogs_cats
 from dogs_cats import cli
+from dogs_cats.training import defaults
 
 EVERY_KEY = """
 model_dir: mine
@@ -78,7 +79,9 @@ def holds(ours, theirs):
 def test_presets_keep_their_meaning(expected):
     assert len(expected["presets"]) == 7
     for name, settings in expected["presets"].items():
-        assert holds(dogs_cats.load_config(name).as_dict(), settings), name
+        config = dogs_cats.load_config(name)
+        for as_run in (config, defaults.chosen(config, 500, 1), defaults.chosen(config, 50_000, 1)):
+            assert holds(as_run.as_dict(), settings), name
 
 
 def test_a_program_with_every_public_name_and_config_key_runs(released):

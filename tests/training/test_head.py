@@ -1,9 +1,16 @@
+import signal
+import threading
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils import compute_class_weight
+from threadpoolctl import threadpool_info
 
-from dogs_cats.scoring import calibration
-from dogs_cats.training import head
+from dogs_cats import Stopped
+from dogs_cats.base import signals
+from dogs_cats.scoring import calibration, class_weights
+from dogs_cats.training import head, regression
 
 
 def blobs(counts, gap):
@@ -52,3 +59,101 @@ def test_class_weights_raise_the_recall_of_a_rare_class():
         return solution.out_of_fold_logits[300:].argmax(axis=1).mean()
 
     assert recall(np.array([320 / 600, 8])) > recall(None) + 0.3
+
+
+@pytest.mark.parametrize("balance", [False, True])
+@pytest.mark.parametrize(("strays", "most"), [(1, 1.05), (2, 1.1)])
+def test_a_stray_photo_in_a_class_of_its_own_leaves_the_others_alone(strays, most, balance):
+    features, labels = blobs((80, 50, 30, strays), 2)
+    features[160:] = features[:strays] + 0.1
+
+    def loss_of_the_others(count):
+        own = labels[:count]
+        weights = class_weights.balanced(np.bincount(own)) if balance else None
+        solution = head.solve(
+            features[:count], own, np.arange(count) % 5, own.max() + 1, (1, 10), weights
+        )
+        predicted = calibration.cross_fitted(
+            solution.out_of_fold_logits, own, weights, solution.learnable
+        )
+        return -np.log(predicted[range(160), labels[:160]]).mean()
+
+    assert loss_of_the_others(len(labels)) < most * loss_of_the_others(160)
+
+
+def test_balanced_weights_are_scikit_learns_unless_a_class_is_tiny():
+    labels = np.repeat([0, 1, 2], [300, 20, 10])
+    wanted = compute_class_weight("balanced", classes=np.arange(3), y=labels)
+    assert class_weights.balanced(np.bincount(labels)) == pytest.approx(wanted)
+    assert class_weights.balanced(np.array([2, 6])) == pytest.approx([2, 2 / 3])
+    large, stray, _ = class_weights.balanced(np.array([100, 1, 0]))
+    assert stray == pytest.approx(large)
+
+
+def test_the_learning_curve_falls_where_images_are_scarce_and_not_where_they_abound():
+    def curve(count, width):
+        labels = np.arange(count) // 5 % 2
+        features = np.random.default_rng(0).normal(
+            labels[:, None] * 4 / width**0.5, 1, (count, width)
+        )
+        return head.solve(
+            np.float32(features), labels, np.arange(count) % 5, 2, (1,), None
+        ).learning_curve
+
+    (half, before), (whole, after) = curve(100, 300)
+    assert (half, whole) == (40, 80) and after < 0.85 * before
+    (_, before), (_, after) = curve(3000, 3)
+    assert after == pytest.approx(before, rel=0.03)
+
+
+def test_a_large_job_chooses_on_one_fold_and_still_predicts_every_image_out_of_fold(monkeypatch):
+    features, labels = blobs((100, 100, 100), 2)
+    problem = (features, labels, np.arange(300) % 5, 3, (1e-3, 10.0), None)
+    wanted = head.solve(*problem)
+    monkeypatch.setattr(head, "_ENOUGH_TO_CHOOSE", 50)
+    monkeypatch.setattr(head, "_BLOCK_ROWS", 16)
+    found = head.solve(*problem)
+    assert found.c == wanted.c
+    np.testing.assert_allclose(found.out_of_fold_logits, wanted.out_of_fold_logits, atol=0.02)
+
+
+@pytest.fixture
+def large_problem():
+    features = np.random.default_rng(0).normal(size=(2000, 128)).astype(np.float32)
+    return features, np.arange(2000) // 5 % 40, np.arange(2000) % 5, 40, (1.0,), None
+
+
+def test_threads_share_the_work_each_with_one_blas_thread_and_give_the_same_bits(
+    large_problem, monkeypatch
+):
+    seen, of_block, solutions = {}, regression.Regression._of_block, []
+
+    def watched(*given):
+        if threading.get_ident() not in seen:
+            seen[threading.get_ident()] = {
+                pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
+            }
+        return of_block(*given)
+
+    monkeypatch.setattr(regression.Regression, "_of_block", watched)
+    for cores in (1, 3):
+        seen.clear()
+        monkeypatch.setattr(regression, "core_count", lambda cores=cores: cores)
+        solutions.append(head.solve(*large_problem).weights["fc.weight"])
+        assert list(seen.values()) == [{1}] * cores
+    assert np.array_equal(*solutions)
+
+
+def test_a_signal_stops_the_solver_within_a_fit(large_problem, monkeypatch):
+    calls, of_block = [], regression.Regression._of_block
+
+    def interrupted(*given):
+        result = of_block(*given)
+        calls.append(1)
+        monkeypatch.setattr(signals, "_received", signal.SIGINT)
+        return result
+
+    monkeypatch.setattr(regression.Regression, "_of_block", interrupted)
+    with pytest.raises(Stopped):
+        head.solve(*large_problem)
+    assert len(calls) <= 4  # the blocks of one pass

@@ -124,3 +124,16 @@ def test_synthetic_data_needs_no_source_and_repeats_one_batch(train, tmp_path):
     )
     assert np.ptp([line["loss"] for line in metrics(tmp_path / "run")]) < 1e-6
     assert "fc.weight" in load_file(tmp_path / "run" / "model.safetensors")
+
+
+def test_a_hook_that_assigns_false_or_none_cancels_nothing(tmp_path):
+    class Unmoved(Hook):
+        def after_step(self, step, control):
+            control.batch_size = None
+
+        def after_evaluation(self, evaluation, control):
+            control.end_phase = False
+
+    config = tiny_config(tmp_path, "phases.0.epochs=9", "phases.0.stop_threshold=0.01")
+    train_and_evaluate(config, [Resize({1: 24}), Unmoved()])
+    assert [line["batch_size"] for line in metrics(tmp_path)] == [16, 24, 24]

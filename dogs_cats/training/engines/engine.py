@@ -9,6 +9,7 @@ from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.runtime.devices import Devices
+from dogs_cats.scoring import class_weights
 
 AfterStep = Callable[[Any, Any, float], bool]
 """Takes the loss, the rate (both perhaps still on the device) and the seconds spent waiting for
@@ -38,7 +39,9 @@ def engine_params(
         "batch_size": phase.batch_schedule[0],
         "synthetic": config.use_synthetic_data,
         "model": model,
-        "class_weights": records.balanced_weights() if phase.class_weights else None,
+        "class_weights": class_weights.balanced(records.class_counts())
+        if phase.class_weights
+        else None,
         "precision": on.precision,
         "xla": on.xla,
         # An Estimator would write the transformed kernels into every checkpoint.

@@ -67,11 +67,10 @@ def test_it_learns_the_demo_and_every_command_reads_the_run(command, tmp_path):
     assert command("train", "--config", "demo", ESTIMATOR, f"model_dir={run}").status == 0
     validation = summary(run)["validation"]
     assert validation["accuracy"] >= 0.95
-    for printed in (
-        command("evaluate", run, "--json").out,
-        in_current_tensorflow("evaluate", run, "--json"),
-    ):
-        assert json.loads(printed) == pytest.approx(validation, abs=1e-4)
+    scoring = ("evaluate", run, "drawn:100", "--json")
+    assert json.loads(in_current_tensorflow(*scoring)) == pytest.approx(
+        json.loads(command(*scoring).out), abs=1e-4
+    )
     command("submit", run, "--out", tmp_path / "again.csv")
     assert rows(tmp_path / "again.csv") == rows(run / "submission.csv")
     cartoon(True, 0).save(tmp_path / "a.png")

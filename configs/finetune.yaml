@@ -1,0 +1,12 @@
+# Your own photos: a head on frozen features, then the whole network. The run keeps the better one.
+# The rate, batch size and length are chosen for the number of photos. On a CPU, for a quicker run,
+# add model.name=resnet18 phases.0.image_size=128.
+model_dir: runs/finetune
+data:
+  source: photos
+model:
+  name: resnet50
+  weights: imagenet
+phases:
+  - {train: head, image_size: 224}
+  - {train: all}

@@ -1,0 +1,56 @@
+"""The settings of a gradient phase that suit what it starts from and how many images it has.
+
+They fill only the keys that a config leaves unset. `docs/training.md` gives the reasons.
+"""
+
+import math
+from typing import Any
+
+from dogs_cats.config import Config, Phase
+
+
+def as_saved(config: Config, saved: Config) -> Config:
+    """`config`, with its unset keys as a run that has already begun has them."""
+    phases = [
+        _filled(phase, {key: getattr(old, key) for key in Phase.CHOSEN})
+        for phase, old in zip(config.phases, saved.phases, strict=False)
+    ]
+    return config.model_copy(update={"phases": (*phases, *config.phases[len(phases) :])})
+
+
+def chosen(config: Config, image_count: int, device_count: int) -> Config:
+    """`config`, with its unset keys chosen for that many training images."""
+    phases: list[Phase] = []
+    trained = config.model.weights is not None
+    for phase in config.phases:
+        if phases:  # the model so far was fitted to this view
+            view = {key: getattr(phases[-1], key) for key in ("image_size", "eval_crop_fraction")}
+            phase = _filled(phase, view)
+        phases.append(_filled(phase, _suited(phase, trained, image_count, device_count)))
+        trained = trained or phase.train != "head"
+    return config.model_copy(update={"phases": tuple(phases)})
+
+
+def _filled(phase: Phase, values: dict[str, Any]) -> Phase:
+    unset = {key: value for key, value in values.items() if key not in phase.model_fields_set}
+    return phase if phase.train == "head" else phase.model_copy(update=unset)
+
+
+def _suited(phase: Phase, trained: bool, image_count: int, device_count: int) -> dict[str, Any]:
+    given = phase.model_fields_set
+    length, fewest, most = (320, 3, 20) if trained else (800, 10, 30)
+    epochs = min(max(round(length / image_count**0.5), fewest), most)
+    batch_size = 64 if image_count >= 10_000 else 16 if trained and image_count < 2000 else 32
+    values: dict[str, Any] = {
+        "epochs": float(epochs),
+        "batch_size": max(1, min(batch_size, image_count) // device_count) * device_count,
+        "freeze_batch_norm": trained,
+        "interpolation": "bicubic" if trained else "bilinear",
+    }
+    frozen = phase.freeze_batch_norm if "freeze_batch_norm" in given else trained
+    if phase.optimizer == "adamw":
+        values["learning_rate"] = 2e-4 if frozen else 1e-3 if trained else 2e-3
+    if not ("epochs" in given or phase.patience or phase.stop_threshold):
+        # Every evaluation is another chance for a worse model to win on a small split by luck.
+        values["epochs_between_evals"] = float(math.ceil(epochs / 3))
+    return values

@@ -1,0 +1,112 @@
+"""A run's state from its model, for when its checkpoints are gone or lag behind."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.scoring import calibration
+from dogs_cats.training import checkpoints, head_phase
+from dogs_cats.training.job import Job
+from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
+
+
+def training_record(state: RunState) -> dict[str, Any]:
+    """What `model.safetensors` keeps of how it came to be. It has no timings, so it repeats."""
+    assert state.best is not None
+    return {
+        "progress": asdict(replace(state.progress, train_seconds=0.0)),
+        "history": [asdict(evaluation) for evaluation in state.history],
+        "best": asdict(state.best.evaluation),
+    }
+
+
+def latest_state(run: RunFolder) -> RunState | None:
+    """From the newest checkpoint, or from the model if that got further."""
+    saved, modelled = checkpoints.load_newest(run.checkpoints), _from_model(run)
+    if modelled and (saved is None or saved.progress.phase < modelled.progress.phase):
+        messages.say(f"Going on from {run.model}, which is further than any checkpoint")
+        return modelled
+    if saved:
+        messages.say(f"Resuming from step {saved.progress.step}")
+    return saved
+
+
+def _from_model(run: RunFolder) -> RunState | None:
+    """None unless the model is readable, and was written at the end of a phase.
+
+    The state lacks its held-out predictions until `restore_predictions`.
+    """
+    try:
+        classifier, record = Classifier.load_with_record(run.model)
+        record = record or _record_from_summary(run, classifier)
+    except UserError:
+        return None
+    progress = Progress(**record["progress"])
+    if progress.phase_step or not progress.phase:  # the optimiser's state was in the checkpoints
+        return None
+    nothing = np.empty((0, len(classifier.classes)))
+    best = Candidate(classifier, Evaluation.restored(record["best"]), nothing, nothing)
+    history = list(map(Evaluation.restored, record["history"]))
+    return RunState(classifier.model, progress, history=history, best=best)
+
+
+def _record_from_summary(run: RunFolder, classifier: Classifier) -> dict[str, Any]:
+    """For a model that holds no record of its own. The summary has each phase's best."""
+    summary = run.read_summary()
+    history = [
+        {"phase": phase, "step": summary["steps"], "epoch": 0.0, "validation": scores}
+        for phase, scores in enumerate(summary["phases"])
+    ]
+    best = history[summary["best"]["phase"]]
+    best |= summary["best"] | {"cross_validation": summary["cross_validation"]}
+    progress = Progress(
+        phase=len(history) if summary["finished"] else 0,
+        step=summary["steps"],
+        metrics_bytes=run.metrics.stat().st_size if run.metrics.exists() else 0,
+        saw_labels=bool(summary["steps"]) or not summary["cross_validation"],
+        out_of_fold_phase=best["phase"] if summary["cross_validation"] else None,
+    )
+    return {"progress": asdict(progress), "history": history, "best": best}
+
+
+def restore_predictions(job: Job) -> None:
+    """Fills in what a state taken from a model lacks. Any other state is left as it is."""
+    state, validation = job.state, job.records.splits["validation"]
+    if not (best := state.best) or len(best.logits) or state.out_of_fold is not None:
+        return
+    classifier, phase = best.classifier, job.config.phases[best.evaluation.phase]
+    if validation:
+        images = Images.of_split(job.records, "validation")
+        features = job.extractor.features(
+            classifier.model, classifier.views, images, classifier.from_head
+        )
+        logits = classifier.model.logits(features)
+        predictions = classifier.of_features(features)
+        if not best.evaluation.cross_validation:
+            weights = job.class_weights(phase)
+            predictions = calibration.cross_fitted(logits, validation.labels, weights)
+        state.best = replace(best, predictions=predictions, logits=logits)
+    state.out_of_fold = job.devices.hosts.from_chief(lambda: _saved_out_of_fold(job.run))
+    if state.out_of_fold is None and best.evaluation.cross_validation:
+        _, state.out_of_fold, _ = head_phase.solve(job, phase, classifier.model, saw_labels=False)
+    elif state.out_of_fold is None and state.progress.out_of_fold_phase is not None:
+        messages.warn(
+            f"{job.run.held_out} is missing or damaged, and the head that predicted the training "
+            "images is gone. From now on, only the validation images are ranked as suspects."
+        )
+        state.progress.out_of_fold_phase = None
+
+
+def _saved_out_of_fold(run: RunFolder) -> np.ndarray | None:
+    try:
+        saved = HeldOut.load(run.held_out)
+    except UserError:
+        return None
+    return None if saved.is_validation.all() else saved.probabilities[~saved.is_validation]

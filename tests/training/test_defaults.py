@@ -1,0 +1,65 @@
+import pytest
+from helpers import class_files, metrics, write_tree
+
+from dogs_cats import load_config
+from dogs_cats.config import Phase
+from dogs_cats.training import defaults
+
+
+def chosen(*overrides, images=720, devices=1):
+    return defaults.chosen(load_config("finetune", overrides), images, devices).phases[-1]
+
+
+def test_pretrained_weights_are_moved_gently_and_random_ones_briskly():
+    gentle, brisk = chosen(), chosen("model.weights=null")
+    assert (gentle.freeze_batch_norm, gentle.learning_rate, gentle.interpolation) == (
+        True,
+        2e-4,
+        "bicubic",
+    )
+    assert (brisk.freeze_batch_norm, brisk.learning_rate, brisk.epochs) == (False, 2e-3, 30)
+    assert chosen("model.weights=null", "phases.2={train: all}") == gentle
+
+
+@pytest.mark.parametrize(
+    ("images", "devices", "wanted"),
+    [
+        (9, 2, (20, 8)),
+        (720, 1, (12, 16)),
+        (720, 3, (12, 15)),
+        (5000, 1, (5, 32)),
+        (22_500, 8, (3, 64)),
+    ],
+)
+def test_length_and_batch_size_follow_the_images_and_divide_among_the_devices(
+    images, devices, wanted
+):
+    phase = chosen(images=images, devices=devices)
+    assert (phase.epochs, phase.batch_size) == wanted
+
+
+def test_what_is_set_is_kept_even_at_its_plain_default():
+    plain = Phase(train="all")
+    assert chosen(*(f"phases.1.{key}={getattr(plain, key)}" for key in Phase.CHOSEN)) == plain
+    changed = {
+        key for key, value in chosen("phases.0.image_size=96") if value != getattr(plain, key)
+    }
+    assert changed == set(Phase.CHOSEN) - {"eval_crop_fraction"}
+
+
+def test_a_gradient_phase_sees_images_as_the_phase_before_it_did():
+    phase = chosen("phases.0.image_size=96", "phases.0.eval_crop_fraction=null")
+    assert (phase.image_size, phase.eval_crop_fraction) == (96, None)
+
+
+def test_the_preset_saves_its_choices_and_resumes_with_them_on_other_devices(
+    command, trained, tmp_path
+):
+    source, run = write_tree(tmp_path / "in", class_files("a", "b", count=9)), tmp_path / "run"
+    words = ("train", "--config", "finetune", f"data.source={source}", f"model_dir={run}")
+    words += ("model.name=cifar_resnet8", f"model.weights={trained}", "phases.0.image_size=16")
+    assert "epochs=20" in command(*words, "max_train_steps=2", "runtime.num_gpus=0").err
+    assert command(*words, "runtime.num_gpus=0", "runtime.cpu_devices=2").status == 0
+    saved = load_config(run / "config.yaml").phases[1]
+    assert (saved.image_size, saved.epochs, saved.batch_size) == (16, 20, 16)
+    assert [line["step"] for line in metrics(run, "validation")] == [0, 7, 14, 20]
