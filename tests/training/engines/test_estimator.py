@@ -26,6 +26,7 @@ from safetensors.numpy import load_file
 from dogs_cats import load_config
 from dogs_cats.models.pretrained import weights_file
 from dogs_cats.training import checkpoints
+from dogs_cats.training.engines.native import NativeEngine
 
 ESTIMATOR = "engine=estimator"
 SGD = ("phases.0.optimizer=sgd", "phases.0.learning_rate=0.05", "phases.0.epochs=2.5")
@@ -108,9 +109,10 @@ def test_the_engines_agree_over_ten_steps_of_momentum_sgd(train, tmp_path):
     ],
     ids=["schedule", "two devices", "float16"],
 )
-def test_settings_mean_what_they_do_on_the_native_engine(settings, train, tmp_path):
+def test_settings_mean_what_they_do_on_the_native_engine(settings, train, tmp_path, monkeypatch):
     native, estimator = tmp_path / "native", tmp_path / "猫 [1]"
     assert train(*settings, f"model_dir={native}").status == 0
+    monkeypatch.delattr(NativeEngine, "train")
     assert train(*settings, f"model_dir={estimator}", ESTIMATOR).status == 0
     assert losses(estimator) == pytest.approx(losses(native), abs=5e-3)
     assert summary(estimator)["validation"] == pytest.approx(

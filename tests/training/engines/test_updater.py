@@ -132,6 +132,7 @@ def test_two_devices_give_the_update_of_one():
     settings = {"optimizer": "sgd", "learning_rate": 0.02, "freeze_batch_norm": True}
     one, two = Stepper(**settings), Stepper("runtime.cpu_devices=2", **settings)
     close(one.run(3), two.run(3))
+    assert len(two.engine._updater.variables["fc.weight"].values) == 2
     assert two.losses == pytest.approx(one.losses, rel=1e-5)
     assert np.abs(one.model.weights["fc.weight"] - one.first.weights["fc.weight"]).max() > 1e-3
 
