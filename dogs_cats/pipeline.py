@@ -71,11 +71,8 @@ def _train(
         config.phases, config.engine, records, state, tested, on, time.monotonic() - started
     )
     held_out = results.held_out_predictions(records, state)
-    curve = state.progress.learning_curve
     summary["headline"] = headline.choose(records, held_out, tested, len(state.history))
-    summary["advice"] = advice.next_steps(
-        config.phases, records, held_out, curve, summary["beats_prior"]
-    )
+    summary["advice"] = advice.next_steps(config.phases, records, held_out, summary)
     if not summary["beats_prior"]:
         messages.warn(
             "The model does no better than the class prior, that is, than guessing. Check the "
@@ -136,15 +133,15 @@ def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> Ru
         run.check_records(records.manifest["digest"])
         state = recovery.latest_state(run)
     if state:
-        outputs.keep_faulty(run)
+        outputs.prepare_to_replace(run)
     else:
         model, trained_here = pretrained.initial_model(config.model, records.classes, config.seed)
         state = RunState(model, Progress(saw_labels=trained_here))
         has_results = run.model.exists() or run.summary.exists()
         if has_results and not restart:
             messages.warn(
-                f"{run.checkpoints} has no checkpoint, and {run.model.name} is not that of a "
-                "finished phase, so training starts from the beginning."
+                f"{run.checkpoints} has no checkpoint, and {run.model.name} is missing, "
+                "damaged or from the middle of a phase, so training starts from the beginning."
             )
         if has_results or restart:
             run.move_aside()

@@ -60,7 +60,7 @@ def write_shard(path: Path, records: Iterable[Record]) -> Shard:
 
 def damaged(path: Path, problem: str) -> UserError:
     return UserError(
-        f"{path}: {problem}. Copy the file back, or delete its folder and convert again."
+        f"{path}: {problem}. Restore the file, or delete {path.parent} and convert again."
     )
 
 

@@ -134,7 +134,8 @@ def summarize(
 
 def write_summary(run: RunFolder, summary: dict[str, Any], written: list[Path]) -> dict[str, Any]:
     """Last of all, since its presence says that the others are whole."""
-    sizes = {path.name: path.stat().st_size for path in [*written, run.metrics]}
-    summary = summary | {"files": [path.name for path in written], "file_sizes": sizes}
+    summary = (
+        summary | {"files": [path.name for path in written]} | outputs.fingerprints(run, written)
+    )
     files.write_json(run.summary, summary)
     return summary

@@ -7,22 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.models.backbone import Backbone
 
 WEIGHTS_FILE = "model.safetensors"
-_Spread = Annotated[FiniteFloat, Field(gt=0)]
+_Mean = Annotated[float, Field(ge=0, le=1)]
+_Spread = Annotated[float, Field(gt=0, le=1)]
 
 
 class _Preprocessing(BaseModel):
     """As timm writes it in `config.json`, or Transformers in `preprocessor_config.json`."""
 
-    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = Field(
-        validation_alias=AliasChoices("mean", "image_mean")
-    )
+    mean: tuple[_Mean, _Mean, _Mean] = Field(validation_alias=AliasChoices("mean", "image_mean"))
     std: tuple[_Spread, _Spread, _Spread] = Field(validation_alias=AliasChoices("std", "image_std"))
     do_normalize: bool = True
     input_size: tuple[int, int, int] | None = None
@@ -45,9 +44,9 @@ def with_preprocessing(
                 image_size=stated.input_size[-1] if stated.input_size else usual.image_size,
             )
             if found != usual:
+                size = f" It was trained at {found.image_size} px." if stated.input_size else ""
                 messages.say(
-                    f"{origin} was trained at {found.image_size} px, and normalises with "
-                    f"{_normalisation(found)}. That normalisation is used."
+                    f"Normalising with {_normalisation(found)}, as {name} of {origin} says.{size}"
                 )
             return found
     messages.warn(
@@ -73,7 +72,8 @@ def _stated(path: Path, shown: str, model_name: str) -> _Preprocessing | None:
         problem = error.errors()[0]
         raise UserError(
             f"model.weights: in {shown}, `{problem['loc'][0]}` is not usable ({problem['msg']}). "
-            "The mean and the deviation should be three numbers each, for red, green and blue."
+            "The mean and the deviation should be three numbers each, for red, green and blue, "
+            "on a scale of 0 to 1."
         ) from None
     except (ValueError, AttributeError, TypeError):
         raise UserError(f"model.weights: {shown} is not a JSON object. Fetch it again.") from None

@@ -95,6 +95,6 @@ class Classifier:
             return cls.described(weights, description), description.get("training")
         except (FileNotFoundError, tensor_files.DamagedFileError, KeyError) as error:
             raise UserError(
-                f"{path} is damaged ({error}). Run the training command again, which writes it "
-                "anew from the checkpoints."
+                f"{path} is damaged ({error}). Run the training command again: it writes the "
+                "model anew from the checkpoints, or without them trains again."
             ) from None

@@ -23,7 +23,7 @@ class FeatureCache:
         """`arithmetic` is all else that could change a feature's last bit, in plain values."""
         key = cache.key(_FEATURES_VERSION, model.backbone_digest, view.model_dump(), arithmetic)
         self._folder = cache.folder() / "features" / key
-        self._about = f"{model.backbone.name}, {view}"
+        self._about = f"{model.backbone.name} {model.backbone_digest[:6]}, {view}"
 
     def read(self, digests: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """The features of those of the images that are here."""

@@ -1,6 +1,7 @@
 """What to try next, from a run's own figures."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +19,18 @@ _GAIN_SHARE, _GAIN = 0.08, 0.02  # in log loss; below either, more photos are no
 
 
 def next_steps(
-    phases: Sequence[Phase],
-    records: Records,
-    held_out: HeldOut,
-    learning_curve: Sequence[Sequence[float]],
-    beats_prior: bool,
+    phases: Sequence[Phase], records: Records, held_out: HeldOut, summary: dict[str, Any]
 ) -> list[str]:
-    """The most pressing first. A model that only guesses has no mistakes to learn from."""
+    """The most pressing first. The mistakes of a guessing or unfinished model teach nothing."""
     kept = held_out.where(held_out.by_best)
     matrix = metrics.confusion(kept.probabilities, kept.labels)
     steps = [_small_classes(records, matrix)]
-    if beats_prior:
+    if summary["beats_prior"] and summary["finished"]:
         steps += [
             _wrong_labels(records, held_out),
             _neglected_class(phases, records, matrix),
-            _confused(phases, records, matrix),
-            _more_photos(learning_curve),
+            _confused(phases, summary["best"]["phase"], records, matrix),
+            _more_photos(summary["learning_curve"]),
         ]
     return [step for step in steps if step][:_MOST_STEPS]
 
@@ -65,9 +62,9 @@ def _wrong_labels(records: Records, held_out: HeldOut) -> str | None:
         return None
     file, label, predicted, _ = sure[0]
     return (
-        f"Check the labels at the top of suspects.csv: the model is over {_SURE:.0%} sure that "
-        f"{len(sure):,} {'is' if len(sure) == 1 else 'are'} wrong, such as {file} (labelled {label}, "
-        f"looks like {predicted}). Correct them in a copy of that file, and add "
+        f"Check the first {len(sure):,} in suspects.csv, where another class has over {_SURE:.0%}: "
+        f"{file} is labelled {label}, but looks like {predicted}. Correct wrong labels in a copy of "
+        "that file, and add "
         "data.corrections=COPY.csv --restart."
     )
 
@@ -86,7 +83,9 @@ def _neglected_class(phases: Sequence[Phase], records: Records, matrix: np.ndarr
     )
 
 
-def _confused(phases: Sequence[Phase], records: Records, matrix: np.ndarray) -> str | None:
+def _confused(
+    phases: Sequence[Phase], kept: int, records: Records, matrix: np.ndarray
+) -> str | None:
     mistakes, sizes = np.triu(matrix + matrix.T, 1), matrix.sum(axis=1)
     both = np.maximum(sizes[:, None] + sizes, 1)
     shares = np.where(mistakes >= _FEWEST_CONFUSED, mistakes / both, 0)
@@ -94,7 +93,9 @@ def _confused(phases: Sequence[Phase], records: Records, matrix: np.ndarray) -> 
     if shares[pair] < _CONFUSED_SHARE:
         return None
     size = max(view.size for view in phases[-1].views)
-    if any(phase.train != "head" for phase in phases):
+    if any(phase.train != "head" for phase in phases[kept + 1 :]):  # it was tried, and lost
+        remedy = "Add photos of both, or if they are one class, merge them with data.corrections."
+    elif phases[kept].train != "head":
         larger = min(4096, size * 3 // 2)
         remedy = f"Finer detail may help: add 'phases.{len(phases)}={{train: all, image_size: {larger}}}'."
     elif records.splits["validation"]:
@@ -102,17 +103,17 @@ def _confused(phases: Sequence[Phase], records: Records, matrix: np.ndarray) -> 
             f"Fine-tuning may help: add 'phases.{len(phases)}={{train: all, image_size: {size}}}'."
         )
     else:
-        remedy = "Fine-tuning may help: train on the same source with --config finetune."
+        remedy = "Fine-tuning may help: train the same source with --config finetune, in a new model_dir."
     return (
         f"{records.classes[pair[0]]} and {records.classes[pair[1]]} are taken for each other in "
         f"{mistakes[pair]:,} of their {both[pair]:,} held-out photos. {remedy}"
     )
 
 
-def _more_photos(learning_curve: Sequence[Sequence[float]]) -> str | None:
+def _more_photos(learning_curve: list[dict[str, float]]) -> str | None:
     if len(learning_curve) < 2:
         return None
-    (fewer, before), (more, after) = learning_curve[-2:]
+    (fewer, before), (more, after) = ((p["images"], p["log_loss"]) for p in learning_curve[-2:])
     if before - after < max(_GAIN, _GAIN_SHARE * before):
         return None
     return (

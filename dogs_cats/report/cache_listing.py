@@ -52,8 +52,10 @@ def _about(kind: str, path: Path) -> str:
     if kind == "features":
         return feature_cache.about(path)
     if manifest := files.read_marker(path / files.RECORDS_MARKER):
-        count = sum(split["count"] for split in manifest["splits"].values())
-        return f"{count:,} images of {some(manifest['classes'], 3) or 'no class'}"
+        counts = ", ".join(
+            f"{split['count']:,} {name}" for name, split in manifest["splits"].items()
+        )
+        return f"{counts} images of {some(manifest['classes'], 3) or 'no class'}"
     return some((file.name for file in path.glob("*")), 1) or path.name
 
 

@@ -80,4 +80,11 @@ def lines(summary: dict[str, Any]) -> list[str]:
         f"  95% intervals: log loss {loss[0]:.4f} to {loss[1]:.4f}, "
         f"accuracy {accuracy[0]:.1%} to {accuracy[1]:.1%}",
         f"  Measured on {found['measured_on']}.",
+        *_which_phase(summary),
     ]
+
+
+def _which_phase(summary: dict[str, Any]) -> list[str]:
+    losses = ", ".join(f"{each['log_loss']:.4f}" for each in summary["phases"])
+    line = f"  The model is that of phase {summary['best']['phase'] + 1}. Validation log loss by phase: {losses}."
+    return [line] if len(summary["phases"]) > 1 else []

@@ -79,7 +79,8 @@ class RunFolder:
         """None unless this folder is a run."""
         path = self.path / files.RUN_MARKER
         marker = files.read_marker(path)
-        if not marker and self.config.exists() and (self.metrics.exists() and self.events.exists()):
+        ours = self.held_out.exists() or self.config.exists()
+        if not marker and ours and self.metrics.exists() and self.events.exists():
             raise UserError(
                 f"{path} is missing or damaged, so this run's format and images are unknown. "
                 f"Restore it, or train into another model_dir with model.weights={self.model}."

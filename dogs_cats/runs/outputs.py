@@ -1,7 +1,9 @@
 """A run's result files: whether each is whole, and keeping one that is about to be replaced."""
 
+import filecmp
 import itertools
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,9 @@ def _is_whole(run: RunFolder, path: Path, size: int | None) -> bool:
 
 
 def keep(run: RunFolder, path: Path) -> None:
-    """Copy `path`, if it is there, to the run's `kept/` folder, under a name that is still free."""
-    if path.exists():
+    """Copy `path` to the run's `kept/` folder, unless it is absent or already there."""
+    copies = run.kept.glob(f"{path.stem}-*")
+    if path.exists() and not any(filecmp.cmp(path, copy, shallow=False) for copy in copies):
         names = (run.kept / f"{path.stem}-{n}{path.suffix}" for n in itertools.count(1))
         kept = next(name for name in names if not name.exists())
         with path.open("rb") as old, files.atomic(kept) as copy:
@@ -41,14 +44,27 @@ def keep(run: RunFolder, path: Path) -> None:
         messages.say(f"The earlier {path.name} is kept as {kept}")
 
 
-def keep_faulty(run: RunFolder) -> None:
-    """Name the results that are about to be rebuilt, and keep those that a person may have edited."""
+def fingerprints(run: RunFolder, written: list[Path]) -> dict[str, Any]:
+    """For `summary.json`: what shows a cut file, or a table that a person has edited."""
+    return {
+        "file_sizes": {path.name: path.stat().st_size for path in [*written, run.metrics]},
+        "table_checksums": {
+            p.name: zlib.crc32(p.read_bytes()) for p in written if p.suffix == ".csv"
+        },
+    }
+
+
+def prepare_to_replace(run: RunFolder) -> None:
+    """Name the results that will be rebuilt, and keep the tables that may have been edited."""
     try:
-        found = faulty(run, run.read_summary())
+        summary = run.read_summary()
+        found = faulty(run, summary)
     except UserError:
-        found = [run.summary] if run.summary.exists() else []
+        summary, found = {}, [run.summary] if run.summary.exists() else []
     for path in found:
         if path != run.metrics:  # its own reader says what is lost
             messages.say(f"{path} is missing, cut short or damaged, and will be rebuilt")
-        if path.suffix == ".csv":
-            keep(run, path)
+    checksums = summary.get("table_checksums", {})
+    for table in (run.suspects, run.submission):
+        if table.exists() and zlib.crc32(table.read_bytes()) != checksums.get(table.name):
+            keep(run, table)

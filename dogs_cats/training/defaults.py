@@ -27,7 +27,6 @@ def chosen(config: Config, image_count: int, device_count: int) -> Config:
             view = {key: getattr(phases[-1], key) for key in ("image_size", "eval_crop_fraction")}
             phase = _filled(phase, view)
         phases.append(_filled(phase, _suited(phase, trained, image_count, device_count)))
-        trained = trained or phase.train != "head"
     return config.model_copy(update={"phases": tuple(phases)})
 
 

@@ -34,7 +34,8 @@ def latest_state(run: RunFolder) -> RunState | None:
         messages.say(f"Going on from {run.model}, which is further than any checkpoint")
         return modelled
     if saved:
-        messages.say(f"Resuming from step {saved.progress.step}")
+        at = saved.progress
+        messages.say(f"Resuming from step {at.step}" if at.step else "Resuming")
     return saved
 
 

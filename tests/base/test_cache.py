@@ -9,6 +9,7 @@ from helpers import HEAD, results, tiny_config, write_tree
 
 from dogs_cats import Hook, train_and_evaluate
 from dogs_cats.base import cache as shared
+from dogs_cats.predictors.classifier import Classifier
 
 
 def entry(cache, kind, number, days_unused, size=1000):
@@ -18,13 +19,14 @@ def entry(cache, kind, number, days_unused, size=1000):
     return folder
 
 
-def test_the_listing_names_what_a_run_left_and_adds_up_its_size(train, command, cache):
+def test_the_listing_names_what_a_run_left_and_adds_up_its_size(train, command, cache, tmp_path):
     train(HEAD)
     found = json.loads(command("cache", "--json").out)
+    digest = Classifier.load(tmp_path / "run" / "model.safetensors").model.backbone_digest
     assert {each["kind"]: each["about"] for each in found} == {
         "drawn": "cartoons-72.zip",
-        "records": "79 images of cat, dog",
-        "features": "cifar_resnet8, 16 px",
+        "records": "64 train, 8 validation, 7 test images of cat, dog",
+        "features": f"cifar_resnet8 {digest[:6]}, 16 px",
     }
     assert not any(each["in_use"] for each in found)
     on_disk = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())

@@ -81,7 +81,14 @@ def test_weights_without_a_config_say_what_is_assumed(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"mean": [0, 0, 0], "std": [1, 0, 1]}', '{"mean": 1}', "[]", "{"]
+    "text",
+    [
+        '{"mean": [0, 0, 0], "std": [1, 0, 1]}',
+        '{"mean": [127, 127, 127], "std": [64, 64, 64]}',
+        '{"mean": 1}',
+        "[]",
+        "{",
+    ],
 )
 def test_an_unusable_config_is_named(text, tmp_path):
     with pytest.raises(UserError, match=r"config\.json of"):

@@ -18,7 +18,6 @@ def test_pretrained_weights_are_moved_gently_and_random_ones_briskly():
         "bicubic",
     )
     assert (brisk.freeze_batch_norm, brisk.learning_rate, brisk.epochs) == (False, 2e-3, 30)
-    assert chosen("model.weights=null", "phases.2={train: all}") == gentle
 
 
 @pytest.mark.parametrize(

@@ -119,9 +119,15 @@ def test_a_model_that_is_replaced_is_kept(train, tmp_path):
     assert (tmp_path / "run.old-1" / "model.safetensors").read_bytes() == second != first
 
 
-def test_a_shortened_list_of_suspects_is_kept_when_it_is_rebuilt(run, original, train):
-    edited = "".join((run / "suspects.csv").read_text().splitlines(keepends=True)[:3])
+@pytest.mark.parametrize(
+    "edit", [lambda text: text[:99], lambda text: text.replace(",cat,", ",dog,", 1)]
+)
+def test_an_edited_list_of_suspects_is_kept_when_it_is_rebuilt(edit, run, original, train):
+    edited = edit((run / "suspects.csv").read_text())
     (run / "suspects.csv").write_text(edited)
+    (run / "report.html").unlink()
     train(HEAD)
-    assert (run / "kept" / "suspects-1.csv").read_text() == edited
+    assert [(path.name, path.read_text()) for path in (run / "kept").iterdir()] == [
+        ("suspects-1.csv", edited)
+    ]
     assert rows(run / "suspects.csv") == rows(original / "suspects.csv")

@@ -51,5 +51,5 @@ def test_an_images_label_has_no_say_in_its_own_calibration():
 @pytest.mark.parametrize("split_seed", [0, 1])
 def test_a_gradient_phase_that_changes_nothing_leaves_the_head(split_seed, train, tmp_path):
     idle = "phases.1={train: all, image_size: 16, epochs: 1, learning_rate: 1e-12, freeze_batch_norm: true}"
-    train(HEAD, idle, f"data.split_seed={split_seed}")
+    assert "The model is that of phase 1." in train(HEAD, idle, f"data.split_seed={split_seed}").out
     assert summary(tmp_path / "run")["best"] == {"phase": 0, "step": 0}
