@@ -1,6 +1,5 @@
 """Rows as CSV that a spreadsheet opens as text, or as aligned lines."""
 
-import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -12,16 +11,23 @@ from rich.cells import cell_len
 from dogs_cats.base import files
 from dogs_cats.base.text import printable
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
+# Python's csv module leaves out a lone carriage return, and the separators of other countries.
+_NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    is_formula = (
-        isinstance(value, str) and _FORMULA.match(value) and not re.fullmatch(r"-\d+", value)
-    )
-    return f"'{value}" if is_formula else value
+class Verbatim(str):
+    """Text that another program must get back exactly, such as an id in a submission."""
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+    # A minus before a plain word can call nothing: a spreadsheet shows at worst #NAME?.
+    harmless = r"-[\w.-]+" if isinstance(value, Verbatim) else r"-\d+"
+    if _FORMULA.match(value) and not re.fullmatch(harmless, value):
+        value = f"'{value}"
+    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
 
 
 def unescaped(cell: str) -> str:
@@ -30,8 +36,9 @@ def unescaped(cell: str) -> str:
 
 
 def write(stream: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    """Text that would run as a formula gets a leading apostrophe."""
-    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    """Any text stays one cell. Text that would run as a formula gets a leading apostrophe."""
+    for row in rows:
+        stream.write(",".join(map(_cell, row)) + "\n")
 
 
 def write_file(path: Path, rows: Iterable[Sequence[object]]) -> None:

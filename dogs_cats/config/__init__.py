@@ -1,6 +1,7 @@
 """Settings, and how they are loaded."""
 
 from dogs_cats.config.data import Data, Schema, Submission
+from dogs_cats.config.layout import Rule
 from dogs_cats.config.settings import Config, ModelChoice, Phase, Runtime, View
 from dogs_cats.config.values import Precision, Section
 
@@ -10,6 +11,7 @@ __all__ = [
     "ModelChoice",
     "Phase",
     "Precision",
+    "Rule",
     "Runtime",
     "Schema",
     "Section",

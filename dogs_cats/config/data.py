@@ -3,12 +3,33 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BeforeValidator,
     Field,
     field_validator,
     model_validator,
 )
 
-from dogs_cats.config.values import BelowOne, Count, Number, NumberType, PathText, Section, Whole
+from dogs_cats.config.layout import Capture, Rule
+from dogs_cats.config.values import (
+    BelowOne,
+    Count,
+    Number,
+    NumberType,
+    PathText,
+    Section,
+    Whole,
+    listed,
+)
+
+
+def _rising(value: tuple[float, float]) -> tuple[float, float]:
+    if value[0] >= value[1]:
+        raise ValueError("should be [black, white], the lower number first")
+    return value
+
+
+BlackAndWhite = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class Schema(Section):
@@ -24,7 +45,7 @@ class Schema(Section):
     """Bare pixels: `[height, width, channels]`, in that order even if stored channels first."""
     dtype: NumberType | None = None
     """Bare pixels: their number type."""
-    range: tuple[float, float] | None = None
+    range: BlackAndWhite | None = None
     """Bare pixels: the values of black and white, such as `[-1, 1]`."""
     channels_first: bool | None = None
     """Bare pixels: true if stored one colour plane after another, as CIFAR is."""
@@ -34,13 +55,6 @@ class Schema(Section):
     """A label stored as bytes: its number type, or `text`."""
     first_label: Whole | None = None
     """The number of the first class, usually 0 or 1."""
-
-    @field_validator("range")
-    @classmethod
-    def _rising(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
-        if value and value[0] >= value[1]:
-            raise ValueError("should be [black, white], the lower number first")
-        return value
 
 
 class Data(Section):
@@ -64,8 +78,20 @@ class Data(Section):
     """Stop if more than this share of a split is unreadable."""
     classes: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
     """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
+    layout: Annotated[tuple[Rule, ...], Field(min_length=1), BeforeValidator(listed)] | None = None
+    """[Rules](layouts.md) that say where labels, splits and groups come from; null detects them."""
     label_column: str | None = None
-    """The column of a CSV file that holds the labels, where that is not plain."""
+    """The column of a table that holds the labels, where that is not plain."""
+    encoding: str | None = None
+    """The encoding of label tables and lists, such as `cp1252` or `gbk`; null expects UTF-8."""
+    corrections: PathText | None = None
+    """A table of `file,label`, such as an edited `suspects.csv`, that overrides the source's labels."""
+    group_column: str | None = None
+    """The column of a table that names each image's group, such as its patient. Groups are never split."""
+    group_pattern: Capture | None = None
+    """A regular expression, searched in each file's name, whose first capture is its group."""
+    pixel_range: BlackAndWhite | None = None
+    """Pixels of more than 8 bits: the values of black and white, such as `[0, 4095]`; null measures them."""
     record_schema: Schema = Field(default=Schema(), alias="schema")
 
     @field_validator("classes")
@@ -74,6 +100,15 @@ class Data(Section):
         if names and len(set(names)) < len(names):
             raise ValueError("should name each class once")
         return names
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("should be an encoding, such as utf-8, cp1252 or gbk") from None
+        return name
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -88,4 +123,6 @@ class Data(Section):
 
 class Submission(Section):
     hard_labels: bool = False
-    """Write 0 or 1, as the 2013 competition scores, in place of P(dog)."""
+    """Write the likeliest class, such as 0 or 1 for the 2013 competition, in place of probabilities."""
+    clip: Annotated[Number, Field(lt=0.5)] = 0.0
+    """Keep probabilities at least this far from 0 and 1, such as 0.005."""

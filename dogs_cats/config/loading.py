@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from dogs_cats.base import messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.yaml_text import KeyPath
-from dogs_cats.config import Config, Section, View
+from dogs_cats.config import Config, Rule, Section, View
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -99,7 +99,10 @@ def _override(content: dict[str, Any], override: str) -> KeyPath:
 
 
 def _override_value(key: str, text: str) -> Any:
-    is_path = key in ("model_dir", "data.source", "data.exclude", "model.weights")
+    if key == "data.group_pattern" and text != "null" and not text.startswith(("'", '"')):
+        return text  # it may start with a bracket, and is no list
+    paths = ("model_dir", "data.source", "data.exclude", "data.corrections", "model.weights")
+    is_path = key in paths
     if not text.startswith(("[", "{", "'", '"')):
         value = yaml_text.scalar(text)
         return text if is_path and value is not None else value
@@ -153,6 +156,8 @@ def _nearest(key: KeyPath) -> str:
     known += [[name] for name in Config.model_fields] + [["data", "schema"]]
     if "eval_views" in key[:-1]:
         known = [[*key[:-1], name] for name in View.model_fields]
+    if "layout" in key[:-1]:
+        known = [[*key[:-1], name] for name in Rule.model_fields]
 
     def likeness(candidate: list[str]) -> float:
         same_section = tuple(candidate[:-1]) == key[:-1]

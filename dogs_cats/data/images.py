@@ -11,6 +11,8 @@ import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dogs_cats.base.files import READ_ERRORS
+from dogs_cats.data import deep_pixels
+from dogs_cats.data.deep_pixels import Extent, Range
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 256 * 2**20
@@ -18,19 +20,37 @@ LARGE_PIXELS = 3_000_000
 SCALED_PIXELS = 1_000_000
 THUMBNAIL_SIDE = 12
 
-SUFFIXES = re.compile(r"\.(jpe?g|jfif|jpe|mpo|png|bmp|gif|webp|tiff?|hei[cf]|avif|p[pg]m)$", re.I)
+SUFFIXES = re.compile(
+    r"\.(jpe?g|jfif|jpe|mpo|png|bmp|gif|webp|tiff?|hei[cf]|avif|p[pg]m|jp[2fx]|j2[ck])$", re.I
+)
 _HEIC = rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)"
+_TIFF = rb"II[*+]\0|MM\0[*+]"
 _SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM....\0\0\0\0..\0\0|RIFF....WEBP|II\*\0|MM\0\*|"
-    rb"....ftypavif|" + _HEIC,
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM....\0\0\0\0..\0\0|RIFF....WEBP|....ftypavif|"
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51|" + _TIFF + b"|" + _HEIC,
     re.DOTALL,
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "HEIF", "AVIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "HEIF", "AVIF", "PPM", "JPEG2000")
+_FORMATS_NOT_READ = {
+    "DICOM": rb".{128}DICM",
+    "OpenEXR": rb"v/1\x01",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "12-bit JPEG": rb"\xff\xd8.{0,400}\xff[\xc1-\xc3]\0[\x0b\x11]\x0c",
+    "Photoshop": rb"8BPS",
+    "PDF": rb"%PDF-",
+    "FITS": rb"SIMPLE  =",
+    "NumPy": rb"\x93NUMPY",
+    "SVG": rb"(<\?xml.{0,300})?<svg",
+}
 _ORIENTATION = 0x0112
 
 
 class UnreadableImageError(Exception):
     """Says why, in a few words."""
+
+
+class PassingFault(str):
+    """A reason that is not in the file itself, so that a later try may succeed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +61,8 @@ class CleanImage:
     width: int
     thumbnail: bytes
     """THUMBNAIL_SIDE squared RGB pixels, by which copies are found."""
+    extent: Extent | None = None
+    """The values that the file used, if it had more than 8 bits."""
 
 
 def looks_encoded(start: bytes) -> bool:
@@ -52,36 +74,49 @@ def check_size(byte_count: int) -> None:
         raise UnreadableImageError(f"{byte_count / 2**20:,.0f} MiB, over the limit of 256 MiB")
 
 
-def clean(data: bytes) -> CleanImage:
-    """`data` itself if it is already clean, else the picture that it shows, encoded again."""
+def clean(data: bytes, pixel_range: Range | None = None) -> CleanImage:
+    """`data` itself if it is already clean, else the picture that it shows, encoded again.
+
+    `pixel_range` gives black and white for pixels of more than 8 bits.
+    """
     if not data:
         raise UnreadableImageError("empty file")
     check_size(len(data))
     try:
-        return _untouched_jpeg(data) or _through_pillow(data)
+        return (
+            _untouched_jpeg(data)
+            or _through_tifffile(data, pixel_range)
+            or _through_pillow(data, pixel_range)
+        )
     except (UnreadableImageError, MemoryError):
         raise
     except UnidentifiedImageError:
-        if re.match(_HEIC, data, re.DOTALL) and "HEIF" not in _formats():
-            raise UnreadableImageError(
-                "HEIC needs the `heic` extra: in the project's folder, pip install '.[heic]'"
-            ) from None
-        damaged = looks_encoded(data)
-        raise UnreadableImageError("cut short or damaged" if damaged else "not an image") from None
+        raise UnreadableImageError(_why_unidentified(data)) from None
+    except deep_pixels.UnusableTiffError as error:
+        raise UnreadableImageError(str(error)) from None
     except Image.DecompressionBombError:
         raise UnreadableImageError("over the limit of 250 megapixels") from None
     except Exception as error:  # decoders raise nearly every type on damaged input
         raise UnreadableImageError(f"cut short or damaged ({error})") from None
 
 
-def try_clean(read: Callable[[], bytes]) -> CleanImage | str:
+def _why_unidentified(data: bytes) -> str:
+    if re.match(_HEIC, data, re.DOTALL) and "HEIF" not in _formats():
+        return "HEIC needs the `heic` extra: in the project's folder, pip install '.[heic]'"
+    for name, signature in _FORMATS_NOT_READ.items():
+        if re.match(signature, data, re.DOTALL):
+            return f"a {name} file, a format that is not read; save it as PNG or TIFF"
+    return "cut short or damaged" if looks_encoded(data) else "not an image"
+
+
+def try_clean(read: Callable[[], bytes], pixel_range: Range | None = None) -> CleanImage | str:
     """The image that `read` gives, or the reason why it is unreadable."""
     try:
-        return clean(read())
+        return clean(read(), pixel_range)
     except UnreadableImageError as error:
-        return str(error)
+        return PassingFault(error) if "pip install" in str(error) else str(error)
     except (OSError, NotImplementedError, *READ_ERRORS) as error:
-        return f"cannot be read ({getattr(error, 'strerror', None) or error})"
+        return PassingFault(f"cannot be read ({getattr(error, 'strerror', None) or error})")
 
 
 def read_limited(size: int, read: Callable[[], bytes]) -> bytes:
@@ -91,7 +126,13 @@ def read_limited(size: int, read: Callable[[], bytes]) -> bytes:
 
 
 def from_pillow(image: Image.Image) -> bytes:
-    return _encode(_as_grey_or_rgb(ImageOps.exif_transpose(image)), "png")
+    """As a file that loses nothing, so that `clean` treats it as it would the original."""
+    image = ImageOps.exif_transpose(image)
+    if (values := deep_pixels.grey_values(image)) is None:
+        return _encode(_as_grey_or_rgb(image), "png")
+    buffer = io.BytesIO()
+    Image.fromarray(values).save(buffer, "tiff")
+    return buffer.getvalue()
 
 
 def from_pixels(pixels: np.ndarray) -> bytes:
@@ -157,35 +198,60 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _through_pillow(data: bytes) -> CleanImage:
+def _through_tifffile(data: bytes, pixel_range: Range | None) -> CleanImage | None:
+    values = deep_pixels.tiff_values(data, MAX_PIXELS) if re.match(_TIFF, data) else None
+    if values is None:
+        return None
+    image, extent = _as_8_bits(values, pixel_range)
+    image = _scaled_down(image) if image.width * image.height > LARGE_PIXELS else image
+    return _described(_encode(image, "png"), "png", image, extent)
+
+
+def _through_pillow(data: bytes, pixel_range: Range | None) -> CleanImage:
     opened = Image.open(io.BytesIO(data), formats=_formats())
     pixel_count = opened.width * opened.height
     if pixel_count > MAX_PIXELS:
         raise Image.DecompressionBombError
-    scale = (SCALED_PIXELS / pixel_count) ** 0.5 if pixel_count > LARGE_PIXELS else 1
-    if scale < 1:
+    if is_large := pixel_count > LARGE_PIXELS:
+        scale = (SCALED_PIXELS / pixel_count) ** 0.5
         opened.draft(None, (max(1, int(opened.width * scale)), max(1, int(opened.height * scale))))
+    values = deep_pixels.colour_values(opened, data)
     opened.load()
+    values = deep_pixels.grey_values(opened) if values is None else values
     image: Image.Image = opened
+    extent = None
+    if values is not None:
+        image, extent = _as_8_bits(values, pixel_range)
+        image.getexif()[_ORIENTATION] = opened.getexif().get(_ORIENTATION, 1)
+        if opened.mode == "RGBA":
+            image.putalpha(opened.getchannel("A"))
     if opened.getexif().get(_ORIENTATION) in range(2, 9):
-        image = ImageOps.exif_transpose(opened)
+        image = ImageOps.exif_transpose(image)
     image = _as_grey_or_rgb(image)
-    if scale < 1:
-        scale = (SCALED_PIXELS / (image.width * image.height)) ** 0.5
-        size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-        image = image.resize(size, Image.Resampling.LANCZOS)
+    image = _scaled_down(image) if is_large else image
     is_photo = opened.format in ("JPEG", "MPO", "HEIF", "AVIF") and max(image.size) < 2**15
     kind = "jpeg" if is_photo else "png"
     if not (image is opened and opened.format == "PNG" and _is_sound_png(data)):
         data = _encode(image, kind)
-    return CleanImage(data, kind, image.height, image.width, _thumbnail(image, None))
+    return _described(data, kind, image, extent)
+
+
+def _described(data: bytes, kind: str, image: Image.Image, extent: Extent | None) -> CleanImage:
+    return CleanImage(data, kind, image.height, image.width, _thumbnail(image, None), extent)
+
+
+def _as_8_bits(values: np.ndarray, pixel_range: Range | None) -> tuple[Image.Image, Extent]:
+    extent = deep_pixels.extent(values)
+    return deep_pixels.scaled(values, pixel_range or deep_pixels.range_alone(extent)), extent
+
+
+def _scaled_down(image: Image.Image) -> Image.Image:
+    scale = (SCALED_PIXELS / (image.width * image.height)) ** 0.5
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    return image.resize(size, Image.Resampling.LANCZOS)
 
 
 def _as_grey_or_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white
-        values = np.asarray(image, np.float32)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         white_page = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white_page, image.convert("RGBA")).convert("RGB")

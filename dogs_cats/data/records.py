@@ -90,9 +90,21 @@ class Records:
         counts = self.class_counts()
         return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
+    @property
+    def pixel_range(self) -> tuple[float, float] | None:
+        """The values that became black and white, if the source had more than 8 bits."""
+        found = self.manifest.get("pixel_range")
+        return (found[0], found[1]) if found else None
+
+    @property
+    def label_numbers(self) -> dict[str, int]:
+        """The source's own number for each class, if its labels were numbers that got names."""
+        return self.manifest.get("label_numbers", {})
+
     def groups(self, split: str) -> list[str]:
-        """For each image, a name that it shares with its copies."""
-        first = {name: names[0] for names in self.manifest["duplicates"] for name in names}
+        """For each image, a name that it shares with its copies and with the rest of its group."""
+        together = self.manifest.get("groups") or self.manifest["duplicates"]
+        first = {name: names[0] for names in together for name in names}
         return [first.get(name, name) for name in self.splits[split].names]
 
     def images(self, names: set[str]) -> dict[str, bytes]:

@@ -40,16 +40,29 @@ def validation(
     sizes = Counter(labels)
     by_class = _groups_by_class(names, labels, groups, seed, "validation")
     chosen: set[int] = set()
+    left = sizes.copy()
+
+    def take(group: list[int]) -> bool:
+        """Holds a group out, unless it has the last images of a class: a patient may have several."""
+        own = Counter(labels[index] for index in group)
+        if any(count == left[label] for label, count in own.items()):
+            return False
+        left.subtract(own)
+        chosen.update(group)
+        return True
+
     for label, candidates in by_class.items():
         wanted, taken = max(1, round(fraction * sizes[label])), 0
         for group in candidates[2:]:
-            if taken + len(group) <= wanted:
-                chosen.update(group)
+            if taken + len(group) <= wanted and take(group):
                 taken += len(group)
-        if not taken and candidates[2:]:
-            chosen |= set(sorted(candidates[2:], key=len)[0])
+        for group in [] if taken else sorted(candidates[2:], key=len):  # none fits: the smallest
+            if take(group):
+                break
     largest = max(by_class.values(), key=len, default=[])
-    return chosen or set(largest[1] if len(largest) > 1 else ())
+    if not chosen and len(largest) > 1:
+        take(largest[1])
+    return chosen
 
 
 def folds(

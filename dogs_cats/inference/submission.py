@@ -1,20 +1,44 @@
-"""Kaggle's submission file."""
+"""A competition's submission file, in the form of the download's sample."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
+from dogs_cats.config import Submission
 from dogs_cats.data.records import Records
-from dogs_cats.ingest.items import image_id
+from dogs_cats.ingest.items import class_name, image_id, is_number
 from dogs_cats.predictors.predictor import Predictor
 
 UNNAMED_CLASSES = (
     "The records name no classes, so P(dog) could be upside down. A submission needs their names "
     "in label order, as in data.classes=[cat,dog]."
 )
+_REMEDY = "or leave that file out with `ignore` in data.layout."
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What the cells beside an id hold."""
+
+    scored: list[int]
+    """For each cell, the class whose probability it is."""
+    answers: Sequence[str] | None = None
+    """If there is one cell, which names the likeliest class: how it spells each."""
+    note: str | None = None
+
+    def cells(self, row: np.ndarray, settings: Submission) -> list[object]:
+        if self.answers:
+            return [self.answers[int(row.argmax())]]
+        if settings.hard_labels:
+            return [int(row.argmax() == scored) for scored in self.scored]
+        return row[self.scored].astype(float).clip(settings.clip, 1 - settings.clip).tolist()
 
 
 def wanted(records: Records) -> bool:
@@ -24,10 +48,14 @@ def wanted(records: Records) -> bool:
 
 
 def check_template(records: Records) -> None:
-    """Raises UserError unless the test images have just the ids of the download's sample."""
-    template = records.manifest["template"]
-    if not template or not wanted(records):
-        return
+    """Raises UserError unless a model of these records could fill in the download's sample."""
+    if (template := records.manifest["template"]) and wanted(records):
+        _check_ids(records, template)
+        if records.manifest["classes_named"]:
+            _form(template, records.classes, records.label_numbers)
+
+
+def _check_ids(records: Records, template: dict[str, Any]) -> None:
     ours = set(map(image_id, [*records.splits["test"].names, *records.unreadable("test")]))
     theirs = set(map(image_id, template["ids"].split("\n")))
     gaps = {"have no test image": theirs - ours, "are not in it": ours - theirs}
@@ -43,31 +71,125 @@ def check_template(records: Records) -> None:
 
 
 def write(
-    path: Path, records: Records, predicted: np.ndarray, by: Predictor, hard_labels: bool
+    path: Path, records: Records, predicted: np.ndarray, by: Predictor, settings: Submission
 ) -> None:
     """`predicted` has a row for each record of the test split."""
     if not by.classes_named:
         raise UserError(UNNAMED_CLASSES)
-    check_template(records)
     rows = dict(zip(map(image_id, records.splits["test"].names), predicted, strict=True))
     if unreadable := records.unreadable("test"):
         messages.warn(f"Unreadable test images get the class prior: {some(unreadable)}.")
         rows |= {image_id(name): np.array(by.prior) for name in unreadable}
-    two = len(by.classes) == 2
-    scored = by.classes.index("dog") if "dog" in by.classes else 1
+    numbers = by.label_numbers or records.label_numbers
+    if template := records.manifest["template"]:
+        _check_ids(records, template)
+        form, id_column = _form(template, by.classes, numbers), template.get("id_column", 0)
+        heading = template["columns"].split("\n")
+        ids = [(text, image_id(text)) for text in template["ids"].split("\n")]
+    else:
+        form, id_column = _own_form(by.classes, numbers, settings.hard_labels), 0
+        heading = ["id", *(by.classes if len(form.scored) > 1 else ["label"])]
+        ids = [(key, key) for key in sorted(rows, key=natural_key)]
 
-    def cells(row: np.ndarray) -> list[object]:
-        if hard_labels:
-            return [int(row.argmax() == scored) if two else by.classes[row.argmax()]]
-        return [float(row[scored])] if two else row.tolist()
+    def line(text: str, key: str) -> list[object]:
+        cells = form.cells(rows[key], settings)
+        return [*cells[:id_column], tables.Verbatim(text), *cells[id_column:]]
 
-    heading = ["id", *(["label"] if two or hard_labels else by.classes)]
-    spelled: dict[str, str] = {}
-    if template := records.manifest["template"]:  # its headings, and its ids with any extension
-        spelled = {image_id(text): text for text in template["ids"].split("\n")}
-        columns = template["columns"].split("\n")
-        heading = columns if len(columns) == len(heading) == 2 else [columns[0], *heading[1:]]
-    body = ([spelled.get(key, key), *cells(rows[key])] for key in sorted(rows, key=natural_key))
-    tables.write_file(path, [heading, *body])
-    if two and "dog" not in by.classes:
-        messages.say(f"In {path.name}, `label` is for the class {by.classes[scored]}.")
+    tables.write_file(path, [heading, *(line(text, key) for text, key in ids)])
+    if form.note:
+        messages.say(f"In {path.name}, {form.note}.")
+
+
+def _own_form(classes: Sequence[str], numbers: dict[str, int], hard_labels: bool) -> _Form:
+    """With no sample: one probability for two classes, else one for each."""
+    if len(classes) == 2:
+        return _of_two_classes("label", classes, {} if "dog" in classes else numbers)
+    return _Form([], classes) if hard_labels else _Form(list(range(len(classes))))
+
+
+def _of_two_classes(column: str, classes: Sequence[str], numbers: dict[str, int]) -> _Form:
+    """The probability of the class that heads the column, else of label 1, else of dog."""
+    if (headed := _class_of(column, classes, {})) is not None:
+        scored = headed
+    elif numbers.keys() >= set(classes):
+        scored = int(numbers[classes[1]] > numbers[classes[0]])
+    else:
+        scored = classes.index("dog") if "dog" in classes else 1
+    is_plain = classes[scored] == "dog"
+    return _Form(
+        [scored], note=None if is_plain else f"`{column}` is for the class {classes[scored]}"
+    )
+
+
+def _class_of(text: str, classes: Sequence[str], numbers: dict[str, int]) -> int | None:
+    """The class that a heading or a cell means: by its name, however spelled, or by its number."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]+", "", class_name(name)).casefold()
+
+    if text in classes:
+        return classes.index(text)
+    number = re.fullmatch(r"(?i)(?:class|label|target|prob|[cp])?[-_ ]?([0-9]+)", text)
+    found = [n for n, name in enumerate(classes) if plain(name) == plain(text)] or [
+        n for n, name in enumerate(classes) if number and str(numbers.get(name, name)) == number[1]
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _form(template: dict[str, Any], classes: Sequence[str], numbers: dict[str, int]) -> _Form:
+    """Raises UserError if the sample asks for what these classes cannot give."""
+    file, columns = template["file"], template["columns"].split("\n")
+    del columns[template.get("id_column", 0)]
+    if len(columns) == 1:
+        return _of_one_column(file, columns[0], template.get("cells", []), classes, numbers)
+    found = [_class_of(column, classes, numbers) for column in columns]
+    scored = [each for each in found if each is not None]
+    if sorted(scored) != list(range(len(classes))) or len(scored) < len(columns):
+        raise UserError(
+            f"{file} has the columns {some(columns, 10)}, but the classes are {some(classes, 10)}. "
+            f"If those are numbers, name them in data.classes; {_REMEDY}"
+        )
+    return _Form(scored)
+
+
+def _of_one_column(
+    file: str, column: str, cells: list[str], classes: Sequence[str], numbers: dict[str, int]
+) -> _Form:
+    """`cells` are some of the sample's own. Whole numbers there may stand for any kind of answer."""
+    words = [cell for cell in cells if not re.fullmatch(r"[-+0-9.,eE]+|(?i:nan)", cell)]
+    spelled = {_class_of(word, classes, {}): word for word in words}
+    own = [str(numbers.get(name, name)) for name in classes]
+    are_numbered = all(map(is_number, own))
+    if spelled.keys() - {None}:
+        return _Form([], _spelled_like(spelled, classes), f"`{column}` is the likeliest class")
+    if words and all(map(is_number, classes)):
+        raise UserError(
+            f"{file} has answers such as {words[0]}, but the classes are the numbers "
+            f"{some(classes)}. Name them in data.classes, {_REMEDY}"
+        )
+    has_fractions = any(re.search(r"[.,][0-9]*[1-9]", cell) for cell in cells)
+    is_other_pair = are_numbered and set(own) != {"0", "1"} and cells and set(cells) <= set(own)
+    if len(classes) == 2 and not words and (has_fractions or not is_other_pair):
+        return _of_two_classes(column, classes, numbers)
+    if has_fractions and not words:
+        raise UserError(
+            f"{file} asks for one fraction an image, such as {cells[-1]}, but there are "
+            f"{len(classes)} classes. Check the labels, {_REMEDY}"
+        )
+    if are_numbered and not words:
+        return _Form([], own, f"`{column}` is the number of the likeliest class")
+    note = f"`{column}` is the name of the likeliest class"
+    if cells and not words:
+        note += f", though {file} has numbers. For those, list the classes in order in data.classes"
+    return _Form([], classes, note)
+
+
+def _spelled_like(spelled: dict[int | None, str], classes: Sequence[str]) -> list[str]:
+    """The classes as the sample spells them. We read `Cats` as `cat`, so its dog is `Dogs`."""
+    answers = [spelled.get(n, name) for n, name in enumerate(classes)]
+    pets = [word for word in spelled.values() if class_name(word) in ("cat", "dog")]
+    for n, name in enumerate(classes):
+        if pets and n not in spelled and name in ("cat", "dog"):
+            cased = (b.upper() if a.isupper() else b for a, b in zip(pets[0], name, strict=False))
+            answers[n] = "".join(cased) + pets[0][3:]
+    return answers

@@ -1,167 +1,129 @@
-"""What is in a set of TFRecords, and why training on them would fail."""
+"""How a source would be read, without converting it."""
 
-import io
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageDraw, ImageOps
-
-from dogs_cats.base import files, messages, signals, yaml_text
+from dogs_cats.base import signals, tables
 from dogs_cats.base.errors import UserError
-from dogs_cats.base.text import some
-from dogs_cats.config import Data, Schema
-from dogs_cats.data import images, tfrecord
-from dogs_cats.ingest.items import class_name
+from dogs_cats.base.text import natural_key
+from dogs_cats.config import Data
+from dogs_cats.data import splits
+from dogs_cats.ingest import cleaning, contact_sheet, contents, converter, edits, spelling
+from dogs_cats.ingest.items import Listing
+from dogs_cats.ingest.layouts import questions
 from dogs_cats.ingest.sources import locations
-from dogs_cats.ingest.sources.archives import Explorer, Member
-from dogs_cats.ingest.tfrecords import foreign, schemas, shards
+from dogs_cats.ingest.sources.archives import Explorer
+from dogs_cats.ingest.spool import Spool
+from dogs_cats.ingest.tfrecords import inspection as of_records
 
-_SHEET_COLUMNS, _SHEET_ROWS, _TILE, _CAPTION = 8, 12, 128, 18
-Samples = dict[foreign.Label, list[Image.Image]]
+_UNLABELLED = "(unlabelled)"
+_MOST_CLASSES, _MOST_FILES = 50, 10
 
 
 @dataclass
 class Inspection:
-    count: int = 0
-    shards: list[dict[str, Any]] = field(default_factory=list)
-    keys: dict[str, str] = field(default_factory=dict)
-    schema: dict[str, Any] = field(default_factory=dict)
-    class_counts: dict[str, int] = field(default_factory=dict)
-    """By label, as the records have it. Unlabelled records are counted apart."""
-    unlabelled: int = 0
-    class_names: dict[str, str] = field(default_factory=dict)
-    image_sizes: dict[str, int] = field(default_factory=dict)
-    """The commonest, as WIDTHxHEIGHT."""
+    count: int
+    reading: list[str]
+    layout: list[dict[str, Any]]
+    class_counts: dict[str, int]
+    unlabelled: int
+    splits: dict[str, dict[str, int]]
+    """For each split, the count of each class."""
+    left_out: list[dict[str, str]]
+    """`file` and `reason`, of images and of tables' rows."""
+    unused: list[str]
+    """The files that are neither images nor tables of the layout."""
+    warnings: list[str]
     problems: list[str] = field(default_factory=list)
 
+    def as_text(self) -> str:
+        labels = sorted({label for own in self.splits.values() for label in own}, key=natural_key)
+        rows = [
+            [label, *(f"{own.get(label, 0):,}" for own in self.splits.values())] for label in labels
+        ]
+        totals = ["(all)", *(f"{sum(own.values()):,}" for own in self.splits.values())]
+        rows = [["", *self.splits], *rows[:_MOST_CLASSES], totals]
+        sections = {
+            "Classes": tables.aligned(rows) + _more(len(labels), _MOST_CLASSES),
+            "Left out": _some_lines([f"{e['file']} {e['reason']}" for e in self.left_out]),
+            "Unused files": _some_lines(self.unused),
+            "Warnings": self.warnings,
+            "Problems": self.problems or ["none"],
+        }
+        lines = [f"{self.count:,} images", *self.reading]
+        for title, own in sections.items():
+            lines += ["", f"{title}:", *(f"  {line}" for line in own)] if own else []
+        if self.layout:
+            lines += ["", "# The layout, to paste into a config", questions.as_yaml(self.layout)]
+        return "\n".join(lines).rstrip()
 
-def inspect(data: Data, sheet: Path | None) -> Inspection:
+
+def _more(count: int, shown: int) -> list[str]:
+    return [f"and {count - shown:,} more; --json lists all"] * (count > shown)
+
+
+def _some_lines(lines: list[str]) -> list[str]:
+    return lines[:_MOST_FILES] + _more(len(lines), _MOST_FILES)
+
+
+def inspect(data: Data, sheet: Path | None) -> Inspection | of_records.Inspection:
+    """Raises UserError if the source can be read in several ways. Images are not decoded,
+    but for those drawn in `sheet`."""
     with (
         signals.interruptible(),
         Explorer() as explorer,
         warnings.catch_warnings(action="ignore"),  # Pillow's, about metadata and size
     ):
-        contents = locations.contents(locations.locate(data), explorer)
-        if not contents.shards:
-            raise UserError(
-                f"Found no TFRecords in {some(data.sources)}. "
-                "For images, `dogs-cats convert` writes records and lists what it skips."
-            )
-        found = Inspection(problems=list(contents.problems))
-        survey = _survey(contents.shards, found)
+        paths = locations.locate(data)
+        found = contents.find(paths, data, explorer)
+        if found.shards:
+            return of_records.inspect(found, data, sheet)
+        listing = contents.listing(found, data, explorer.spool)
+        edits.apply(listing, edits.read(data), data)
+        inspection = _of_listing(listing)
         try:
-            if survey.count:
-                schema = schemas.detect(survey, data.record_schema)
-                found.schema = schemas.as_settings(schema)["data"]["schema"]
-                samples = _read_all(contents, schema, data, found)
-                if sheet and samples:
-                    _draw_sheet(samples, found.class_names, sheet)
+            converter.check_classes(listing.items, listing.label_advice)
         except UserError as error:
-            found.problems.append(str(error))
-    return found
+            inspection.problems.append(str(error))
+        if sheet and listing.items:
+            _draw(listing, data, explorer.spool, sheet, inspection)
+    return inspection
 
 
-def _survey(members: list[Member], found: Inspection) -> schemas.Survey:
-    survey, counts, splits = schemas.Survey(), Counter[str](), shards.splits(members)
-    for shard, _, example in shards.examples(members, found.problems.append):
-        survey.add(example)
-        counts[shard.name] += 1
-    found.count, found.keys = survey.count, survey.keys()
-    found.shards = [
-        {
-            "file": shard.name,
-            "split": splits[shard.name],
-            "count": counts[shard.name],
-            "compression": tfrecord.compression(shard.read(tfrecord.SNIFF_BYTES)),
-        }
-        for shard in members
-    ]
-    return survey
+def _of_listing(listing: Listing) -> Inspection:
+    counts = listing.counts()
+    by_class = sum(counts.values(), Counter[str | None]())
+    unlabelled = by_class.pop(None, 0)
+
+    def ordered(own: Counter[str | None]) -> dict[str, int]:
+        named = {label or _UNLABELLED: count for label, count in own.items()}
+        return {label: named[label] for label in sorted(named, key=natural_key)}
+
+    return Inspection(
+        count=len(listing.items),
+        reading=listing.summary(),
+        layout=listing.layout,
+        class_counts=ordered(by_class),
+        unlabelled=unlabelled,
+        splits={split: ordered(own) for split, own in counts.items()},
+        left_out=listing.left_out + listing.ignored,
+        unused=listing.unused,
+        warnings=listing.warnings + spelling.notes(filter(None, by_class)),
+    )
 
 
-def _read_all(
-    contents: locations.Contents, schema: Schema, data: Data, found: Inspection
-) -> Samples:
-    """Decodes every record as the converter would. Returns a few images of each label."""
-    labels, sizes = Counter[foreign.Label](), Counter[str]()
-    texts: set[tuple[foreign.Label, str]] = set()
-    samples: Samples = defaultdict(list)
-    for shard, number, example in shards.examples(contents.shards, lambda already_listed: None):
-        try:
-            label = foreign.label_of(example, schema)
-            labels[label] += 1
-            if label is not None and (text := foreign.text_of(example, schemas.TEXT_KEY)):
-                texts.add((label, class_name(text)))
-            picture = foreign.picture_of(example, schema)
-            image = images.clean(
-                images.from_pixels(picture) if isinstance(picture, np.ndarray) else picture
-            )
-        except (UserError, images.UnreadableImageError) as error:
-            found.problems.append(f"{shard.name}, record {number}: {error}")
-            continue
-        sizes[f"{image.width}x{image.height}"] += 1
-        has_room = label in samples or len(samples) < _SHEET_ROWS
-        if has_room and len(samples[label]) < _SHEET_COLUMNS:
-            opened = Image.open(io.BytesIO(image.encoded)).convert("RGB")
-            samples[label].append(ImageOps.pad(opened, (_TILE - 4, _TILE - 4), color="white"))
-    found.unlabelled = labels.pop(None, 0)
-    found.class_counts = {str(label): labels[label] for label in sorted(labels, key=_label_order)}
-    found.image_sizes = dict(sizes.most_common(8))
-    numbers = Counter({label: count for label, count in labels.items() if isinstance(label, int)})
-    try:
-        names = foreign.class_names(numbers, texts, contents.others, data) if numbers else {}
-        found.class_names = {str(number): name for number, name in sorted(names.items())}
-    except UserError as error:
-        found.problems.append(str(error))
-    return samples
-
-
-def _label_order(label: foreign.Label) -> tuple[bool, Any]:
-    return (False, label) if isinstance(label, int) else (True, label or "")
-
-
-def _draw_sheet(samples: Samples, names: dict[str, str], path: Path) -> None:
-    """A row for each label."""
-    row_height = _TILE + _CAPTION
-    sheet = Image.new("RGB", (_SHEET_COLUMNS * _TILE, len(samples) * row_height), "white")
-    for row, label in enumerate(sorted(samples, key=_label_order)):
-        caption = "unlabelled" if label is None else f"label {label}  {names.get(str(label), '')}"
-        ImageDraw.Draw(sheet).text((2, row * row_height + 2), caption, "black", font_size=13)
-        for column, tile in enumerate(samples[label]):
-            sheet.paste(tile, (column * _TILE + 2, row * row_height + _CAPTION))
-    with files.atomic(path) as file:
-        sheet.save(file, "png")
-    messages.say(f"Drew samples in {path}")
-
-
-def as_text(found: Inspection) -> str:
-    lines = [f"{found.count:,} records in {len(found.shards):,} shards"]
-    for split in dict.fromkeys(shard["split"] for shard in found.shards):
-        own = [shard for shard in found.shards if shard["split"] == split]
-        kinds = "/".join(sorted({str(shard["compression"]) for shard in own} - {"none", "None"}))
-        count, names = sum(shard["count"] for shard in own), (shard["file"] for shard in own)
-        lines.append(f"  {split}: {count:,} in {some(names, 2)}" + f" ({kinds})" * bool(kinds))
-    total = sum(found.class_counts.values())
-    classes = [
-        f"{label} {found.class_names.get(label, '')}".strip() + f": {count:,} ({count / total:.0%})"
-        for label, count in found.class_counts.items()
-    ]
-    settings = yaml_text.dump({"data": {"schema": found.schema}}) if found.schema else ""
-    more = [f"and {len(found.problems) - 20:,} more; --json lists all"] * (len(found.problems) > 20)
-    sections = {
-        "Keys": [f"{key}: {kind}" for key, kind in found.keys.items()],
-        "Classes": classes + [f"unlabelled: {found.unlabelled:,}"] * bool(found.unlabelled),
-        "Commonest image sizes": [
-            f"{size}: {count:,}" for size, count in found.image_sizes.items()
-        ],
-        "Problems": found.problems[:20] + more or ["none"],
-    }
-    for title, rows in sections.items():
-        lines += ["", f"{title}:", *(f"  {row}" for row in rows)] if rows else []
-    return "\n".join(
-        lines + ["", "# The detected schema, to paste into a config", settings] * bool(settings)
-    ).rstrip()
+def _draw(listing: Listing, data: Data, spool: Spool, path: Path, inspection: Inspection) -> None:
+    by_label = defaultdict(list)
+    for item in sorted(listing.items, key=lambda item: splits.shuffle_key(0, "sheet", item.name)):
+        by_label[item.label or _UNLABELLED].append(item)
+    labels = sorted(by_label, key=natural_key)[: contact_sheet.ROWS]
+    chosen = [item for label in labels for item in by_label[label][: contact_sheet.COLUMNS]]
+    outcome = cleaning.clean_all(chosen, data.pixel_range, spool)
+    inspection.warnings += [f"{entry['file']}: {entry['reason']}" for entry in outcome.skipped]
+    rows: dict[str, list[Any]] = {label: [] for label in labels}
+    for each in outcome.cleaned:
+        rows[each.item.label or _UNLABELLED].append(contact_sheet.tile(each.read()))
+    contact_sheet.draw(rows, path)

@@ -4,9 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
+from dogs_cats.data.records import SPLITS
 from dogs_cats.data.splits import shuffle_key
 
 
@@ -19,6 +21,7 @@ class Item:
     read: Callable[[], bytes]
     place: str = ""
     """For a record, its shard and number."""
+    group: str | None = None
 
 
 @dataclass
@@ -28,13 +31,63 @@ class Listing:
     """`file` and `reason` of what is sound but has no part to play."""
     classes_named: bool = True
     """False for records whose labels are bare numbers."""
-    template: dict[str, str] | None = None
-    """Of the download's sample submission: its `file`, and its `columns` and `ids`, one a line."""
+    label_numbers: dict[str, int] = field(default_factory=dict)
+    """The source's own number for each class, where numbers were given names."""
+    pixel_range: tuple[float, float] | None = None
+    """What the images were scaled from, if they are records of our own."""
+    template: dict[str, Any] | None = None
+    """The download's sample submission."""
+
+    layout: list[dict[str, Any]] = field(default_factory=list)
+    """The rules that were followed, as settings."""
+    reading: list[str] = field(default_factory=list)
+    """A line on where the labels come from, and one on the splits."""
+    spare: list[Item] = field(default_factory=list)
+    """The images among `left_out`, which a correction may yet label."""
+    ignored: list[dict[str, str]] = field(default_factory=list)
+    """As `left_out`, for the images that the layout leaves out on purpose."""
+    ignored_files: set[str] = field(default_factory=set)
+    """The other files that it does."""
+    omissions: list[str] = field(default_factory=list)
+    """The ignored images and the folders that are copies, in a few words each."""
+    unused: list[str] = field(default_factory=list)
+    """Files that are neither images nor tables of the layout."""
+    unreadable_tables: list[str] = field(default_factory=list)
+    label_advice: str = ""
+    """Where to look, if labels are missing."""
+    warnings: list[str] = field(default_factory=list)
+
+    def leave_out(self, item: Item, reason: str) -> None:
+        self.spare.append(item)
+        self.left_out.append({"file": item.name, "reason": reason})
+
+    def counts(self) -> dict[str, Counter[str | None]]:
+        """For each split that has images, the count of each label."""
+        found = {
+            split: Counter(i.label for i in self.items if i.split == split) for split in SPLITS
+        }
+        return {split: own for split, own in found.items() if own}
+
+    def summary(self) -> list[str]:
+        """How the source was read, in two or three lines."""
+        parts = [*self.omissions[:3]]
+        parts += [f"{len(self.left_out):,} images or rows"] * bool(self.left_out)
+        parts += [f"the files {some(self.unused, 3)}"] * bool(self.unused)
+        return self.reading + [f"Not used: {'; '.join(parts)}."] * bool(parts)
 
 
 def class_name(text: str) -> str:
     """`Cat`, `cats` and `CATS` are `cat`, and likewise `dog`. Other names stay as typed."""
     return text[:3].lower() if text.lower() in ("cat", "cats", "dog", "dogs") else text
+
+
+def is_number(label: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{1,18}", label))
+
+
+def unless_pets(numbers: dict[str, int]) -> dict[str, int]:
+    """For numbers that no competition's table gave. Dog is label 1 however cat and dog are listed."""
+    return {} if numbers.keys() == {"cat", "dog"} else numbers
 
 
 def image_id(name: str) -> str:

@@ -3,25 +3,25 @@
 import os
 import shutil
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from dogs_cats.base import cache, files, messages, signals, tables
+from dogs_cats.base import cache, files, messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import index, records
 from dogs_cats.data.records import SPLITS, Records
-from dogs_cats.ingest import converter
+from dogs_cats.ingest import cleaning, contents, converter, edits
+from dogs_cats.ingest.edits import Edits
 from dogs_cats.ingest.items import Item, Listing, check_ids, sample
-from dogs_cats.ingest.layouts import label_tables
-from dogs_cats.ingest.sources import archives, locations
+from dogs_cats.ingest.sources import locations
 from dogs_cats.ingest.sources.archives import Explorer
 from dogs_cats.ingest.spool import Spool
 
 Purpose = Literal["train", "evaluate", "submit"]
-_CONVERTER_VERSION = 1  # raise it when the same source would give other records
+_CONVERTER_VERSION = 2  # raise it when the same source would give other records
 
 
 def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "train") -> Records:
@@ -31,85 +31,99 @@ def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "tra
     """
     with signals.interruptible():
         paths = locations.locate(data)
-        as_they_are = purpose == "train" and not out and not _chooses_images(data)
+        as_they_are = purpose == "train" and not out and not _changes_images(data)
         own = records.open_records(paths[0]) if records.read_manifest(paths[0]) else None
+        if own and own.pixel_range and data.pixel_range not in (None, own.pixel_range):
+            raise UserError(
+                f"data.pixel_range: the records in {own.folder} are scaled already, by "
+                f"{list(own.pixel_range)}. Convert their source again, or remove the setting."
+            )
         if own and len(paths) == 1 and as_they_are:
             found = own
         else:
+            own_edits = edits.read(data)
             settings = data.model_dump(mode="json", exclude={"source", "sha256"})
-            settings["exclude"] = sorted(_excluded(data))
+            settings |= {"exclude": own_edits.excluded, "corrections": own_edits.corrections}
             key = cache.key(_CONVERTER_VERSION, locations.fingerprint(paths), settings, purpose)
             folder = out.resolve() if out else cache.folder() / "records" / key
             cache.hold(folder)
+            job = _Job(paths, data, own_edits, purpose, folder, key)
             with cache.exclusive(folder):
-                found = _reuse(folder, key) or _convert(paths, data, purpose, folder, key)
+                found = _reuse(job) or _convert(job)
+    for line in found.manifest.get("reading", []):
+        messages.say(line)
     for note in found.manifest["warnings"]:
         messages.warn(note)
     return found
 
 
-def _chooses_images(data: Data) -> bool:
-    return bool(data.max_images or data.classes or data.exclude or data.fold is not None)
+@dataclass(frozen=True)
+class _Job:
+    paths: list[Path]
+    data: Data
+    edits: Edits
+    purpose: Purpose
+    folder: Path
+    key: str
+
+    def listing(self, explorer: Explorer) -> Listing:
+        found = contents.find(self.paths, self.data, explorer)
+        listing = contents.listing(found, self.data, explorer.spool)
+        edits.apply(listing, self.edits, self.data)
+        return listing
 
 
-def _excluded(data: Data) -> set[str]:
-    if data.exclude is None:
-        return set()
-    path = Path(data.exclude).expanduser()
-    if not path.is_file():
-        raise UserError(
-            f"data.exclude: {path} does not exist. Give a CSV file with a `file` column."
-        )
-    rows = [row for _, row in label_tables.read_rows(archives.file_member(path, str(path)))]
-    headings = [[cell.lower() for cell in row] for row in rows]
-    top = next((n for n, heading in enumerate(headings) if "file" in heading), -1)
-    column = headings[top].index("file") if top >= 0 else 0
-    return {tables.unescaped(row[column]) for row in rows[top + 1 :]} - {""}
+def _changes_images(data: Data) -> bool:
+    chooses = data.max_images or data.exclude or data.fold is not None
+    return bool(
+        chooses or data.classes or data.corrections or data.group_pattern or data.group_column
+    )
 
 
-def _exclude(listing: Listing, data: Data) -> None:
-    names = _excluded(data)
-    known = {item.name for item in listing.items if item.split != "test"}
-    if unknown := sorted(names - known):
-        problem = f"data.exclude lists files that the source lacks: {some(unknown)}."
-        if not (names := names & known):
-            raise UserError(f"{problem} Write them as suspects.csv does.")
-        messages.warn(problem)
-    if len(names) > len(known) / 2:
-        raise UserError(
-            f"data.exclude lists {len(names):,} of the {len(known):,} labelled images. suspects.csv "
-            "ranks them all: keep only the rows of those that are wrong."
-        )
-    listing.items = [item for item in listing.items if item.name not in names]
-    listing.left_out += [{"file": name, "reason": "is in data.exclude"} for name in sorted(names)]
-
-
-def _reuse(folder: Path, key: str) -> Records | None:
-    manifest = records.read_manifest(folder)
-    if not manifest or manifest["source_key"] != key:
+def _reuse(job: _Job) -> Records | None:
+    manifest = records.read_manifest(job.folder)
+    if not manifest or manifest["source_key"] != job.key:
+        return None
+    if _fault_has_passed(job, manifest):
+        messages.say("Converting again, as files that were skipped can be read now.")
         return None
     try:
-        found = records.open_records(folder)
+        found = records.open_records(job.folder)
     except UserError as error:
         messages.warn(f"Converting again, as the records are damaged: {error}")
         return None
-    messages.say(f"Reusing the records in {folder}")
+    messages.say(f"Reusing the records in {job.folder}")
     return found
 
 
-def _convert(paths: list[Path], data: Data, purpose: Purpose, folder: Path, key: str) -> Records:
-    _check_replaceable(folder, paths)
+def _fault_has_passed(job: _Job, manifest: dict[str, Any]) -> bool:
+    """Tries again what was skipped for a read error, a missing permission or a missing extra."""
+    names = {e.get("name", e["file"]) for e in manifest["skipped"] if e.get("may_pass")}
+    if not names and not manifest["unreadable_tables"]:
+        return False
+    with Explorer() as explorer:
+        listing = job.listing(explorer)
+        tries = (cleaning.try_item(item, None) for item in listing.items if item.name in names)
+        return listing.unreadable_tables != manifest["unreadable_tables"] or any(
+            not isinstance(result, str) for result in tries
+        )
+
+
+def _convert(job: _Job) -> Records:
+    data, folder = job.data, job.folder
+    _check_replaceable(folder, job.paths)
     staging = folder.with_name(f".{folder.name}{files.PARTIAL}")
     replaced = folder.with_name(f".{folder.name}.old{files.PARTIAL}")
     shutil.rmtree(staging, ignore_errors=True)  # a killed conversion's
     staging.mkdir(parents=True)
     try:
         with Explorer(staging) as explorer, closing(Spool(staging)) as spool:
-            listing = locations.listing(paths, data, explorer, spool)
-            _exclude(listing, data)
+            listing = job.listing(explorer)
             listed = len(listing.items)
-            listing.items = _select(listing.items, data, purpose)
-            manifest = converter.write_records(listing, data, spool, staging, purpose == "train")
+            listing.items = _select(listing, data, job.purpose)
+            manifest = converter.write_records(
+                listing, data, spool, staging, job.purpose == "train"
+            )
         if data.max_images and len(listing.items) < listed:
             manifest["template"] = None
             manifest["warnings"].append(
@@ -117,7 +131,9 @@ def _convert(paths: list[Path], data: Data, purpose: Purpose, folder: Path, key:
                 "included. Remove it for a full run."
             )
         header = {"made_by": "dogs_cats", "format_version": records.FORMAT_VERSION}
-        files.write_json(staging / files.RECORDS_MARKER, header | manifest | {"source_key": key})
+        files.write_json(
+            staging / files.RECORDS_MARKER, header | manifest | {"source_key": job.key}
+        )
         shutil.rmtree(replaced, ignore_errors=True)
         if folder.exists():
             folder.rename(replaced)
@@ -148,20 +164,21 @@ def _check_replaceable(folder: Path, paths: list[Path]) -> None:
         )
 
 
-def _select(items: list[Item], data: Data, purpose: Purpose) -> list[Item]:
+def _select(listing: Listing, data: Data, purpose: Purpose) -> list[Item]:
+    items = listing.items
     if purpose == "evaluate":
         chosen = [replace(item, split="test") for item in items if item.label is not None]
         if not chosen:
             raise UserError(
                 "The source has no labelled images to score. Give a folder for each class, "
-                "names like cat.0.jpg, or a CSV file of file and label."
+                f"names like cat.0.jpg, or a table of file and label.\n{listing.label_advice}".strip()
             )
         return chosen
     if purpose == "submit":
         tests = [item for item in items if item.split == "test"] or items
         items = [replace(item, split="test", label=None) for item in tests]
     else:
-        converter.check_classes(items)
+        converter.check_classes(items, listing.label_advice)
     check_ids(item.name for item in items if item.split == "test" and item.label is None)
     return sample(items, data.max_images, data.split_seed) if data.max_images else items
 

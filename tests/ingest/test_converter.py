@@ -144,8 +144,8 @@ def test_real_photos_match_their_copies_and_not_each_other(photos):
             encoded(image.resize((image.width // shrink, image.height // shrink)), quality=60)
         )
     thumbnails = [images.clean(data).thumbnail for data in originals + copies]
-    groups = duplicates.groups(originals + copies, thumbnails, ["cat"] * 600)
-    assert groups.tolist() == list(range(300)) * 2
+    groups, _ = duplicates.groups(originals + copies, thumbnails, ["cat"] * 600)
+    assert groups == list(range(300)) * 2
 
 
 def test_pictures_that_all_look_alike_still_get_a_validation_split(tmp_path):

@@ -7,25 +7,26 @@ import lzma
 import os
 import re
 import tarfile
-import tempfile
-import threading
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from dogs_cats.base import cache, files, messages
+from dogs_cats.base import cache, decoding, files, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.files import READ_ERRORS
+from dogs_cats.ingest.spool import Spool, Window
 
 MAX_NESTING = 3
-
+OTHER_ARCHIVES = re.compile(r"\.(7z|rar|zst|z01|(zip|7z|tar|gz)\.0+1)$", re.IGNORECASE)
+UNPACK_FIRST = "Only zip and tar archives are read, so unpack it first, as with 7-Zip."
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)
 _JUNK = {"__macosx", "_ds_store", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
+_MOST_OPEN_FILES = 32
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 
 
@@ -93,11 +94,15 @@ def _is_ours(folder: Path) -> bool:
 
 
 class Explorer(ExitStack):
-    """Lists members, which stay readable until it is closed. Inner archives spool to `scratch`."""
+    """Lists members, which stay readable until it is closed. Inner archives spool to `scratch`.
+
+    It keeps few files open, however many archives there are: ImageNet has a tar for each class.
+    """
 
     def __init__(self, scratch: Path | None = None) -> None:
         super().__init__()
         self._scratch = scratch or cache.folder()
+        self._files_left = _MOST_OPEN_FILES
 
     def members(self, source: Path) -> list[Member]:
         if source.is_dir():
@@ -107,6 +112,7 @@ class Explorer(ExitStack):
     def _expand(self, members: list[Member], depth: int) -> list[Member]:
         known = {m.name: m for m in members if not is_archive(m.name)}
         archives = [m for m in members if m.name not in known]
+        present = {_plain(name) for name in known} if archives else set()
         # The larger first: it may be the download that the others were unpacked from.
         for archive in sorted(archives, key=lambda m: (-m.size, m.name)):
             if depth >= MAX_NESTING:
@@ -115,20 +121,20 @@ class Explorer(ExitStack):
                     "Unpack the outer ones first."
                 )
             inner = self._expand(self._contents(archive, depth), depth + 1)
-            _merge(known, inner, unpacked_name(archive.name))
+            _merge(known, present, inner, unpacked_name(archive.name))
         return sorted(known.values(), key=lambda member: member.name)
 
     def _contents(self, archive: Member, depth: int) -> list[Member]:
         try:
-            file = self.enter_context(archive.open())
-            start = file.read(512)
-            file.seek(0)
+            start = archive.read(512)
             if start[:2] in _DECOMPRESSORS:
-                found = _tar_members(self._spool(_DECOMPRESSORS[start[:2]](file), archive.name))
+                with archive.open() as file:
+                    inflated = self._copy(_DECOMPRESSORS[start[:2]](file), archive.name)
+                found = _tar_members(inflated)
             elif start[257:262] == b"ustar":
-                found = _tar_members(self._spool(file, archive.name) if depth else file)
+                found = _tar_members(self._window(archive, depth))
             elif start.startswith(b"PK"):
-                found = _zip_members(self._spool(file, archive.name) if depth else file)
+                found = _zip_members(self._window(archive, depth))
             else:
                 raise UserError(f"{archive.name} {_not_an_archive(start)}")
             named = [(re.split(r"[/\\]+", member.name), member) for member in found]
@@ -140,39 +146,60 @@ class Explorer(ExitStack):
             raise UserError(f"{archive.name} cannot be read: {error}. Unpack it first.") from None
         named = [([part for part in parts if part.strip(".")], member) for parts, member in named]
         return [
-            replace(member, name="/".join(parts))
+            Member("/".join(parts), member.size, member.open)
             for parts, member in named
             if parts and not any(map(_is_junk, parts))
         ]
 
-    def _spool(self, stream: IO[bytes], name: str) -> IO[bytes]:
+    def _window(self, archive: Member, depth: int) -> Window:
+        """The archive's bytes, to be read in any order."""
+        if depth == 0 and self._files_left:
+            self._files_left -= 1
+            return Window.of_file(self.enter_context(archive.open()), archive.size)
+        if depth == 0:
+            return Window(partial(_open_and_read, archive), 0, archive.size)
+        file = archive.open()
+        if isinstance(file, io.BufferedReader) and isinstance(file.raw, Window):
+            return cast(Window, file.detach())  # it lies in a tar, so it is plain already
+        with file:
+            return self._copy(file, archive.name)
+
+    def _copy(self, stream: IO[bytes], name: str) -> Window:
         """A plain copy, since every backward seek in a compressed stream starts from its top."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        copy = self.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
         with messages.progress(f"Opening {Path(name).name}", None, "bytes") as advance:
-            while block := stream.read(2**20):
-                advance(copy.write(block))
-        copy.seek(0)
-        return copy
+            return self.spool.add_stream(stream, advance)
+
+    @cached_property
+    def spool(self) -> Spool:
+        """Scratch space that lasts as long as the members do."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return self.enter_context(closing(Spool(self._scratch)))
 
 
-def _merge(known: dict[str, Member], inner: list[Member], stem: str) -> None:
-    """Add an archive's members as if unpacked, less those that already have been."""
+def _open_and_read(member: Member, offset: int, size: int) -> bytes:
+    with member.open() as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"(?<![^/])([^/]+/)\1+", r"\1", name)  # train/train/ is train/
+
+
+def _merge(known: dict[str, Member], present: set[str], inner: list[Member], stem: str) -> None:
+    """Add an archive's members as if unpacked, less those whose `_plain` name is `present`."""
     parent, _, own_name = stem.rpartition("/")
     beside, within = f"{parent}/".lstrip("/"), f"{stem}/"
-
-    def plain(name: str) -> str:
-        return re.sub(r"(?<![^/])([^/]+/)\1+", r"\1", name)  # train/train/ is train/
-
-    present = {plain(name) for name in known}
     unpacked_beside = any(
         "/" in m.name and getattr(known.get(beside + m.name), "size", None) == m.size for m in inner
     )
     has_own_folder = all(member.name.startswith(f"{own_name}/") for member in inner)
     prefix = beside if unpacked_beside or has_own_folder else within
-    for member in inner:
-        if plain(prefix + member.name) not in present:
-            known[prefix + member.name] = replace(member, name=prefix + member.name)
+    plain_names = [_plain(prefix + member.name) for member in inner]
+    for member, plain in zip(inner, plain_names, strict=True):
+        if plain not in present:
+            known[prefix + member.name] = Member(prefix + member.name, member.size, member.open)
+    present.update(plain_names)
 
 
 def _not_an_archive(start: bytes) -> str:
@@ -183,10 +210,12 @@ def _not_an_archive(start: bytes) -> str:
             "is a web page (HTML), not an archive: most likely a login page. "
             "Sign in, accept the competition's rules, and download it again."
         )
+    if start.startswith((b"7z\xbc\xaf", b"Rar!")):
+        return f"is a 7z or RAR archive. {UNPACK_FIRST}"
     return "is not a zip, a tar or a TFRecord file. Give one of those, or a folder of images."
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+def _zip_members(file: Window) -> Iterator[Member]:
     archive = zipfile.ZipFile(file)
     for info in archive.infolist():
         if info.flag_bits & 1:
@@ -199,43 +228,18 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
 def _zip_name(info: zipfile.ZipInfo) -> str:
     """Names without the UTF-8 flag are UTF-8 all the same from macOS, and GBK from China."""
     if not info.flag_bits & 0x800 and not info.filename.isascii():
-        for encoding in ("utf-8", "gbk"):
-            try:
-                return info.filename.encode("cp437").decode(encoding)
-            except UnicodeError:
-                continue
+        raw = info.filename.encode("cp437")
+        return decoding.first_fitting(raw, ("utf-8", "gbk", "cp437")).text
     return info.filename
 
 
-def _tar_members(file: IO[bytes]) -> Iterator[Member]:
-    archive = tarfile.open(fileobj=file, mode="r:", errors="backslashreplace")  # noqa: SIM115
-    lock = threading.Lock()
+def _tar_members(file: Window) -> Iterator[Member]:
+    def read(offset: int, size: int) -> IO[bytes]:
+        return io.BufferedReader(file.part(offset, size))
 
-    def read(info: tarfile.TarInfo) -> IO[bytes]:
-        stream = archive.extractfile(info)
-        assert stream is not None
-        return io.BufferedReader(_Locked(stream, lock))
-
-    for info in archive:
-        if info.isfile():
-            yield Member(info.name, info.size, partial(read, info))
-
-
-class _Locked(io.RawIOBase):
-    """One tar member. All share a file, whose position threads must not move under each other."""
-
-    def __init__(self, stream: Any, lock: Any) -> None:
-        self._stream, self._lock = stream, lock
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._stream.seek(offset, whence)
-
-    def readinto(self, buffer: Any) -> int:
-        with self._lock:
-            return self._stream.readinto(buffer)
+    with tarfile.open(fileobj=file, mode="r:", errors="backslashreplace") as archive:
+        for info in archive:
+            if info.issparse():
+                raise NotImplementedError(f"{info.name} is stored as a sparse file")
+            if info.isfile():
+                yield Member(info.name, info.size, partial(read, info.offset_data, info.size))

@@ -1,21 +1,16 @@
 """URLs and Kaggle slugs, fetched once into the cache."""
 
 import hashlib
-import http.client
 import re
 import shutil
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dogs_cats.base import cache, files, messages
+from dogs_cats.base import cache, files
 from dogs_cats.base.errors import UserError
 from dogs_cats.ingest.sources import kaggle_client
-
-TIMEOUT_SECONDS = 60
 
 
 def is_remote(source: str) -> bool:
@@ -60,26 +55,6 @@ def _cached(source: str, sha256: str | None, download: Callable[[Path], None]) -
 def _from_url(url: str, folder: Path) -> None:
     name = re.sub(r"[^\w.-]", "_", urllib.parse.urlsplit(url).path.rpartition("/")[2])[-100:]
     path = folder / (name.strip(".") or "download")
-    request = urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
-    try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
-            length, received = response.length, 0
-            with (
-                path.open("wb") as file,
-                messages.progress("Downloading", length, "bytes") as advance,
-            ):
-                while block := response.read(2**18):
-                    if not received and re.match(rb"\s*<(!doctype|html)", block, re.IGNORECASE):
-                        raise UserError(
-                            f"{url} gives a web page (HTML), most likely a login page. "
-                            "Download the file in a browser, and give its path."
-                        )
-                    received += file.write(block)
-                    advance(len(block))
-            if length is not None and received < length:
-                raise http.client.HTTPException(f"it ended at {received:,} of {length:,} bytes")
-    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as e:
-        raise UserError(
-            f"Could not download {url}: {e}. Check the address and the network and try again, "
-            "or download it yourself and give its path."
-        ) from None
+    from dogs_cats.ingest.sources import resumable  # its libraries are slow to import
+
+    resumable.download(url, path)

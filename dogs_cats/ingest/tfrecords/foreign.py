@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from dogs_cats.base import messages
+from dogs_cats.base import decoding, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data, Schema
 from dogs_cats.data import images
 from dogs_cats.data.tfrecord import Example
-from dogs_cats.ingest.items import Item, Listing, class_name, name_numbers
+from dogs_cats.ingest.items import Item, Listing, class_name, name_numbers, unless_pets
 from dogs_cats.ingest.sources.archives import Member
 from dogs_cats.ingest.spool import Spool
 from dogs_cats.ingest.tfrecords import pixels, schemas, shards
@@ -86,7 +86,15 @@ def list_records(files: list[Member], others: list[Member], data: Data, spool: S
         if label is not None:
             name = names.get(label, str(label)) if isinstance(label, int) else class_name(label)
             items[index] = replace(items[index], label=name)
-    return Listing(_with_names(items), classes_named=bool(names or not numbers))
+    return Listing(
+        _with_names(items),
+        classes_named=bool(names or not numbers),
+        label_numbers=unless_pets({name: number for number, name in names.items()}),
+        reading=[
+            f"Labels: the feature {schema.label_key or '(none)'} of the records.",
+            f"Splits: {', '.join(dict.fromkeys(splits.values()))}, by the shards' names.",
+        ],
+    )
 
 
 def _png(read: Callable[[], bytes], shape: tuple[int, ...]) -> bytes:
@@ -113,7 +121,7 @@ def class_names(
         pairs = some(sorted(f"{label} is {text}" for label, text in texts), 8)
         raise UserError(f"The records' labels and class names disagree: {pairs}. Correct them.")
     if set(own) != set(numbers) or all(text == str(label) for label, text in own.items()):
-        own = {} if data.classes else _names_from_file(numbers, others, first)
+        own = {} if data.classes else _names_from_file(numbers, others, first, data.encoding)
     if not data.classes:
         if not own:
             _check_gaps(numbers)
@@ -126,11 +134,13 @@ def class_names(
 
 
 def _names_from_file(
-    numbers: Counter[int], others: list[Member], first: int | None
+    numbers: Counter[int], others: list[Member], first: int | None, encoding: str | None
 ) -> dict[int, str]:
     file = next((member for member in others if member.name.endswith("labels.txt")), None)
-    lines = file.read().decode("utf-8-sig", "replace").splitlines() if file else []
-    lines = [line.strip() for line in lines if line.strip()]
+    text, warning = decoding.table_text(file.read(), file.name, encoding) if file else ("", None)
+    if warning:
+        messages.warn(warning)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     numbered = [re.fullmatch(r"([0-9]{1,6})\s*:\s*(.+)", line) for line in lines]
     if lines and all(numbered):
         names = {int(match[1]): match[2] for match in numbered if match}

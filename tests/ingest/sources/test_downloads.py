@@ -11,6 +11,31 @@ from dogs_cats import UserError
 ARCHIVE = zipped(kaggle_files())
 
 
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("google.resumable_media._helpers.calculate_retry_wait", lambda *_: (0, 0))
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_dropped_download_is_tried_again_from_where_it_stopped(resumes, cache):
+    starts, piece = [], len(ARCHIVE) // 7 + 1
+
+    class Flaky(BaseHTTPRequestHandler):
+        def do_GET(self):
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) * resumes
+            starts.append(start)
+            self.send_response(503 if len(starts) == 1 else 206 if start else 200)
+            self.send_header("Content-Range", f"bytes {start}-{len(ARCHIVE) - 1}/{len(ARCHIVE)}")
+            self.send_header("Content-Length", str(len(ARCHIVE) - start))
+            self.end_headers()
+            self.wfile.write(ARCHIVE[start:][: piece if resumes or len(starts) < 4 else None])
+
+    with serving(Flaky) as address:
+        records = convert(f"{address}/a.zip", sha256=hashlib.sha256(ARCHIVE).hexdigest())
+    assert len(labels_of(records)) == 20
+    assert starts == ([0, *range(0, len(ARCHIVE), piece)] if resumes else [0] * 4)
+
+
 @pytest.fixture
 def site(cache):
     requests = []

@@ -1,0 +1,122 @@
+"""Every image of a listing through the one cleaning path, with one range for deep pixels."""
+
+import statistics
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from dogs_cats.base import messages
+from dogs_cats.base.parallel import parallel_map
+from dogs_cats.data import deep_pixels, images, index
+from dogs_cats.data.deep_pixels import Extent, Range
+from dogs_cats.ingest.items import Item
+from dogs_cats.ingest.spool import Spool
+
+
+@dataclass(slots=True)
+class Cleaned:
+    """What stays in memory of an image while its bytes wait in the spool."""
+
+    item: Item
+    split: str
+    read: Callable[[], bytes]
+    format: str
+    size: tuple[int, int]
+    digest: bytes
+    thumbnail: bytes
+    extent: Extent | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cleaned: list[Cleaned]
+    skipped: list[dict[str, Any]]
+    """As the manifest lists them."""
+    pixel_range: Range | None
+    """None unless some image has more than 8 bits, or the user set it."""
+
+
+def try_item(item: Item, pixel_range: Range | None) -> images.CleanImage | str:
+    return images.try_clean(partial(images.read_limited, item.size, item.read), pixel_range)
+
+
+def clean_all(items: list[Item], pixel_range: Range | None, spool: Spool) -> Outcome:
+    """With no `pixel_range`, images of more than 8 bits are measured first, and then read again."""
+    results = _clean_each(items, pixel_range, spool, "Checking images")
+    measured = {n: each for n, each in enumerate(results) if isinstance(each, Extent)}
+    if measured:
+        # Test images have no say, so that adding some does not change the training images.
+        labelled = [each for n, each in measured.items() if items[n].split != "test"]
+        pixel_range = deep_pixels.choose_range(labelled or list(measured.values()))
+        again = _clean_each([items[n] for n in measured], pixel_range, spool, "Scaling pixels")
+        for n, result in zip(measured, again, strict=True):
+            results[n] = result
+    skipped = [
+        _entry(i, why) for i, why in zip(items, results, strict=True) if isinstance(why, str)
+    ]
+    return Outcome([each for each in results if isinstance(each, Cleaned)], skipped, pixel_range)
+
+
+def _clean(spool: Spool, pixel_range: Range | None, item: Item) -> Cleaned | Extent | str:
+    """The image, set aside; or its values, if there is no range yet; or why it is unreadable."""
+    image = try_item(item, pixel_range)
+    if isinstance(image, str):
+        return image
+    if image.extent and not pixel_range:
+        return image.extent
+    digest = index.image_digest(image.encoded)
+    size, read = (image.height, image.width), spool.add(image.encoded)
+    return Cleaned(
+        item, item.split, read, image.format, size, digest, image.thumbnail, image.extent
+    )
+
+
+def _clean_each(
+    items: list[Item], pixel_range: Range | None, spool: Spool, title: str
+) -> list[Cleaned | Extent | str]:
+    found = []
+    with (
+        warnings.catch_warnings(action="ignore"),  # Pillow's, about metadata and size
+        messages.progress(title, len(items)) as advance,
+        closing(parallel_map(partial(_clean, spool, pixel_range), items, chunk_size=32)) as results,
+    ):
+        for result in results:
+            found.append(result)
+            advance(1)
+    return found
+
+
+def _entry(item: Item, reason: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {"file": item.place or item.name, "reason": reason, "split": item.split}
+    if item.place:
+        entry["name"] = item.name
+    if isinstance(reason, images.PassingFault):
+        entry["may_pass"] = True
+    return entry
+
+
+def describe_range(outcome: Outcome) -> tuple[list[str], list[str]]:
+    """A line on how deep pixels were scaled, and a warning if that lost most of them."""
+    extents = [each.extent for each in outcome.cleaned if each.extent]
+    if not extents or not outcome.pixel_range:
+        return [], []
+    black, white = outcome.pixel_range
+    line = (
+        f"Pixels: {len(extents):,} images have more than 8 bits; {black:g} is black and {white:g} "
+        "is white (data.pixel_range)."
+    )
+    flat = [
+        e
+        for e in extents
+        if e.high > e.low and min(e.high, white) - max(e.low, black) < (white - black) / 16
+    ]
+    if len(flat) <= len(extents) / 10:
+        return [line], []
+    low, high = (statistics.median(e[n] for e in flat) for n in (0, 1))
+    return [line], [
+        f"{len(flat):,} images keep little contrast between {black:g} and {white:g}: their values "
+        f"run from about {low:g} to {high:g}. To see those, set data.pixel_range=[{low:g},{high:g}]."
+    ]

@@ -1,0 +1,154 @@
+"""What the files of a source are, and the listing of the images among them."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.files import READ_ERRORS
+from dogs_cats.base.text import some
+from dogs_cats.config import Data
+from dogs_cats.data import images, records
+from dogs_cats.ingest import edits, parquet
+from dogs_cats.ingest.items import Listing
+from dogs_cats.ingest.layouts import detection
+from dogs_cats.ingest.sources import archives, locations
+from dogs_cats.ingest.sources.archives import Explorer, Member
+from dogs_cats.ingest.spool import Spool
+from dogs_cats.ingest.tables import template
+from dogs_cats.ingest.tfrecords import foreign, shards
+
+_STRAY_IMAGES = 10  # a few pictures beside shards are illustrations, not the data
+_NEVER_IMAGES = re.compile(r"\.(csv|tsv|txt|md|json|xml|ya?ml|py|sh|pdf|mov|mp4|aae|db)$", re.I)
+_IMAGES_NOT_READ = re.compile(r"\.(dcm|dicom|nii(\.gz)?|exr|jxl|fits|psd|cr3|raf|orf|rw2)$", re.I)
+
+
+@dataclass(frozen=True)
+class Contents:
+    paths: list[Path]
+    shards: list[Member]
+    parquet_files: list[Member]
+    """Those that hold images."""
+    images: list[Member]
+    others: list[Member]
+    problems: list[str]
+    """Missing shards."""
+
+
+def is_image(member: Member) -> bool:
+    """By its name, so that a damaged image is reported; failing that, by its content."""
+    if images.SUFFIXES.search(member.name):
+        return True
+    try:
+        return not _NEVER_IMAGES.search(member.name) and images.looks_encoded(member.read(16))
+    except (OSError, *READ_ERRORS):
+        return False
+
+
+def find(paths: list[Path], data: Data, explorer: Explorer) -> Contents:
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    # These may lie in the source, but are not its label tables.
+    own_tables = [
+        Path(text).expanduser().resolve() for text in (data.exclude, data.corrections) if text
+    ]
+    members: list[Member] = []
+    for path in paths:
+        name = path.relative_to(root).as_posix()
+        alone = archives.file_member(path, name)
+        if path.is_file() and (
+            shards.is_shard(alone)
+            or parquet.is_parquet(alone)
+            or (len(paths) > 1 and not archives.is_archive(name))
+        ):
+            members.append(alone)
+            continue
+        inside = [table for table in own_tables if table.is_relative_to(path.resolve())]
+        skipped = {table.relative_to(path.resolve()).as_posix() for table in inside}
+        found = [member for member in explorer.members(path) if member.name not in skipped]
+        prefix = archives.unpacked_name(name) + "/"
+        members += (
+            [Member(prefix + m.name, m.size, m.open) for m in found] if len(paths) > 1 else found
+        )
+    pictures = [member for member in members if is_image(member)]
+    picture_names = {member.name for member in pictures}
+    others = [member for member in members if member.name not in picture_names]
+    packed = others if len(pictures) <= _STRAY_IMAGES else []
+    own_shards = list(filter(shards.is_shard, packed))
+    own_parquet = [] if own_shards else list(filter(parquet.holds_images, packed))
+    others += [archives.file_member(p, p.name) for p in locations.label_files(paths) if own_shards]
+    numbered = own_shards or own_parquet
+    one_file = len(numbered) == 1 and paths[0].is_file()
+    problems = [] if one_file else shards.missing(numbered, lambda name: (root / name).exists())
+    return Contents(paths, own_shards, own_parquet, pictures, others, problems)
+
+
+def listing(found: Contents, data: Data, spool: Spool) -> Listing:
+    """Every image of the source. They stay readable while its Explorer and `spool` are open."""
+    if found.problems:
+        raise UserError("\n".join(found.problems))
+    if data.layout and (found.shards or found.parquet_files):
+        raise UserError(
+            "data.layout is for image files, but the source holds TFRecords or Parquet files. "
+            "Remove it; data.schema and data.label_column say how to read those."
+        )
+    if found.shards:
+        listed = foreign.list_records(found.shards, found.others, data, spool)
+        _keep_own_records_facts(listed, found.paths)
+    elif found.parquet_files:
+        listed = parquet.list_images(found.parquet_files, data, spool)
+        listed.unused = [
+            m.name for m in found.others + found.images if m not in found.parquet_files
+        ]
+    elif found.images:
+        listed = detection.list_images(found.images, found.others, data)
+    else:
+        raise UserError(_no_images(found))
+    if not found.shards:
+        edits.name_classes(listed, data.classes)
+    _add_template(listed, found, data)
+    _account_for_unused(listed)
+    return listed
+
+
+def _no_images(found: Contents) -> str:
+    names = [member.name for member in found.others]
+    remedy = "Check data.source."
+    if packed := list(filter(archives.OTHER_ARCHIVES.search, names)):
+        remedy = f"{packed[0]} may hold them. {archives.UNPACK_FIRST}"
+    elif unread := list(filter(_IMAGES_NOT_READ.search, names)):
+        remedy = f"{unread[0]} is in a format that is not read; save such images as PNG or TIFF."
+    return f"Found no images and no TFRecords in {some(found.paths)}; it holds {some(names) or 'nothing'}. {remedy}"
+
+
+def _keep_own_records_facts(listed: Listing, paths: list[Path]) -> None:
+    """Our own records know more than their shards do."""
+    manifest = records.read_manifest(paths[0]) if len(paths) == 1 else None
+    if manifest:
+        listed.label_numbers = manifest.get("label_numbers") or listed.label_numbers
+        listed.pixel_range = manifest.get("pixel_range")
+        first = {name: names[0] for names in manifest.get("groups", []) for name in names}
+        if first:
+            listed.items = [
+                replace(item, group=first.get(item.name, item.name)) for item in listed.items
+            ]
+
+
+def _add_template(listed: Listing, found: Contents, data: Data) -> None:
+    member = template.find(found.others)
+    if member and member.name not in listed.ignored_files:
+        tests = (item.name for item in listed.items if item.split == "test")
+        listed.template = template.read(member, data.encoding, tests)
+        listed.unused = [name for name in listed.unused if name != member.name]
+
+
+def _account_for_unused(listed: Listing) -> None:
+    """Warns of files that may hold images, though none came from them."""
+    for name in listed.unused:
+        if name in listed.ignored_files:
+            continue
+        if archives.OTHER_ARCHIVES.search(name):
+            listed.warnings.append(f"{name} was not opened. {archives.UNPACK_FIRST}")
+        elif _IMAGES_NOT_READ.search(name):
+            reason = "is in a format that is not read; save it as PNG or TIFF"
+            listed.left_out.append({"file": name, "reason": reason})

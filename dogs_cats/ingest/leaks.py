@@ -1,0 +1,143 @@
+"""Keeping copies and groups on one side of the split, and telling where the source's own do not."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dogs_cats.base import files
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
+from dogs_cats.config import Data
+from dogs_cats.data import splits
+from dogs_cats.ingest import duplicates
+from dogs_cats.ingest.cleaning import Cleaned
+from dogs_cats.ingest.items import Item
+
+
+@dataclass(frozen=True)
+class Separation:
+    held_out: list[Cleaned]
+    """The validation split that was made, if the source has none."""
+    copies: list[list[str]]
+    groups: list[list[str]]
+    """The user's groups, joined where they share a photo; empty if there are none."""
+    notes: list[str]
+
+
+def separate(cleaned: list[Cleaned], data: Data) -> Separation:
+    labelled = [each for each in cleaned if each.split != "test"]
+    items = [each.item for each in labelled]
+    photos, look_alikes = duplicates.groups(
+        [each.digest for each in labelled],
+        [each.thumbnail for each in labelled],
+        [item.label for item in items],
+    )
+    has_groups = any(item.group is not None for item in items)
+    groups = duplicates.joined(photos, [item.group for item in items]) if has_groups else photos
+    copies = _several(items, photos)
+    notes = _copy_notes(copies) + _test_notes(cleaned, labelled, look_alikes)
+    if look_alikes:
+        notes.append(
+            f"{len(look_alikes):,} images look too much alike to tell copies among them, so only "
+            "identical files are kept together. If some belong together, set data.group_pattern."
+        )
+    if has_groups:
+        notes += _group_notes([each.item for each in cleaned])
+    held_out = []
+    if any(item.split == "validation" for item in items):
+        notes = _check_own_validation(items, photos, data) + notes
+    else:
+        held_out = [labelled[row] for row in _hold_out(items, groups, data)]
+    return Separation(
+        held_out, _names(copies), _names(_several(items, groups)) if has_groups else [], notes
+    )
+
+
+def _several(items: list[Item], groups: Sequence[int]) -> list[list[Item]]:
+    members = defaultdict(list)
+    for item, group in zip(items, groups, strict=True):
+        members[group].append(item)
+    return [own for own in members.values() if len(own) > 1]
+
+
+def _names(groups: list[list[Item]]) -> list[list[str]]:
+    return sorted(sorted(item.name for item in own) for own in groups)
+
+
+def _hold_out(items: list[Item], groups: Sequence[int], data: Data) -> set[int]:
+    names, labels = [item.name for item in items], [item.label for item in items]
+    if data.fold is None:
+        return splits.validation(names, labels, groups, data.validation_fraction, data.split_seed)
+    folds = splits.folds(names, labels, groups, data.folds, data.split_seed)
+    if data.fold not in folds:
+        raise UserError(
+            f"data.folds: there are only {len(set(groups))} photos or groups to deal out, so fold "
+            f"{data.fold} is empty. Use fewer folds."
+        )
+    return {row for row, fold in enumerate(folds) if fold == data.fold}
+
+
+def _check_own_validation(items: list[Item], photos: Sequence[int], data: Data) -> list[str]:
+    if data.fold is not None:
+        raise UserError(
+            "data.fold: the source has a validation split of its own, which is always kept. "
+            "Give its training folder alone as data.source, or remove data.fold."
+        )
+    pairs = list(zip(items, photos, strict=True))
+    own = [photo for item, photo in pairs if item.split == "validation"]
+    trained = {photo for item, photo in pairs if item.split == "train"}
+    shared = sum(photo in trained for photo in own)
+    if shared == len(own):
+        raise UserError(
+            f"All {shared:,} validation images are the same as training images, so their score "
+            "would mean nothing. Leave the validation split out, and one is made for you."
+        )
+    note = f"{shared:,} of {len(own):,} validation images are also training images"
+    return [f"{note}, so the validation score is too good."] if shared else []
+
+
+def _test_notes(
+    cleaned: list[Cleaned], labelled: list[Cleaned], look_alikes: set[int]
+) -> list[str]:
+    tests = [each for each in cleaned if each.split == "test"]
+    if not tests:
+        return []
+    trained = [(n, each) for n, each in enumerate(labelled) if each.split == "train"]
+    digests = {each.digest for _, each in trained}
+    alike = duplicates.resembling(
+        [each.thumbnail for each in tests],
+        [e.thumbnail for n, e in trained if n not in look_alikes],
+    )
+    repeats = [e.item.name for n, e in enumerate(tests) if n in alike or e.digest in digests]
+    note = f"{len(repeats):,} of {len(tests):,} test images are also training images"
+    return [f"{note}, so the test score is too good: {some(repeats, 3)}."] if repeats else []
+
+
+def _group_notes(items: list[Item]) -> list[str]:
+    trained = {item.group for item in items if item.split == "train"} - {None}
+    notes = []
+    for split in ("validation", "test"):
+        if shared := [i.group for i in items if i.split == split and i.group in trained]:
+            notes.append(
+                f"{len(shared):,} of the source's {split} images are in groups that also have "
+                f"training images ({some(dict.fromkeys(shared), 3)}), so the {split} score is too good."
+            )
+    by_class = defaultdict(set)
+    for item in items:
+        if item.split == "train":
+            by_class[item.label].add(item.group or item.name)
+    if lone := sorted(str(label) for label, own in by_class.items() if len(own) == 1):
+        notes.append(f"The class {some(lone)} has only one group, so its score cannot be measured.")
+    return notes
+
+
+def _copy_notes(copies: list[list[Item]]) -> list[str]:
+    disputed = [items for items in copies if len({item.label for item in items}) > 1]
+    kinds = (("Duplicate photos", copies), ("Duplicates whose labels differ", disputed))
+    return [
+        f"{what} ({len(found):,}, listed in {files.RECORDS_MARKER}): "
+        + some((" = ".join(item.name for item in items[:2]) for items in found), 3)
+        + "."
+        for what, found in kinds
+        if found
+    ]

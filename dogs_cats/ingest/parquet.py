@@ -1,0 +1,179 @@
+"""Parquet files that hold the images themselves, as Hugging Face's data sets do."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
+from dogs_cats.config import Data
+from dogs_cats.data import images
+from dogs_cats.ingest import split_names
+from dogs_cats.ingest.items import Item, Listing, class_name, unless_pets
+from dogs_cats.ingest.sources.archives import Member
+from dogs_cats.ingest.spool import Spool
+from dogs_cats.ingest.tables import headings
+from dogs_cats.ingest.tfrecords import shards
+
+_ROWS_IN_HAND = 64
+
+
+def is_parquet(member: Member) -> bool:
+    return member.name.lower().endswith(".parquet")
+
+
+def open_file(member: Member) -> Any:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise UserError(
+            f"{member.name} needs the `parquet` extra: in the project's folder, "
+            "pip install '.[parquet]'"
+        ) from None
+    try:
+        return pyarrow.parquet.ParquetFile(member.open())
+    except (pyarrow.ArrowException, OSError) as error:
+        raise _damaged(member.name, error) from None
+
+
+def _damaged(name: str, error: Exception) -> UserError:
+    return UserError(f"{name} is damaged or only partly downloaded ({error}). Download it again.")
+
+
+def inflated_size(file: Any) -> int:
+    return sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
+
+
+def rows(file: Any, name: str, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    import pyarrow
+
+    try:
+        for batch in file.iter_batches(_ROWS_IN_HAND, columns=columns):
+            yield from batch.to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise _damaged(name, error) from None
+    finally:
+        file.close(force=True)
+
+
+def _image_columns(member: Member) -> list[str]:
+    first = next(rows(open_file(member), member.name), {})
+    return [key for key, cell in first.items() if images.looks_encoded(_picture(cell)[0])]
+
+
+def holds_images(member: Member) -> bool:
+    return is_parquet(member) and bool(_image_columns(member))
+
+
+def _picture(cell: Any) -> tuple[bytes, str]:
+    """The encoded image in a cell and its file name; either may be empty."""
+    data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, "")
+    name = str(path or "").replace("\\", "/").rpartition("/")[2]
+    return data if isinstance(data, bytes) else b"", name
+
+
+def _class_names(file: Any) -> dict[str, list[str]]:
+    """By column, from the description that Hugging Face's library stores."""
+    try:
+        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        return {key: kind["names"] for key, kind in features.items() if "names" in kind}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def _label_column(name: str, columns: list[str], named: list[str], data: Data) -> str | None:
+    if data.label_column:
+        found = headings.position(columns, data.label_column)
+        return None if found is None else columns[found]
+    choices = named or [column for column in columns if headings.LABEL.fullmatch(column)]
+    if len(choices) > 1:
+        raise UserError(
+            f"{name}: the labels could be {' or '.join(choices)}. "
+            f"Name the column, as in data.label_column={choices[0]}."
+        )
+    return choices[0] if choices else None
+
+
+def list_images(members: list[Member], data: Data, spool: Spool) -> Listing:
+    splits, listing = shards.splits(members), Listing()
+    _check_one_data_set(members, data)
+    label_columns = set()
+    with messages.progress("Reading Parquet", sum(m.size for m in members), "bytes") as advance:
+        for member in members:
+            label_columns.add(_add_file(listing, member, splits[member.name], data, spool))
+            advance(member.size)
+    uses = Counter(item.name for item in listing.items)
+    for n, item in enumerate(listing.items):
+        if not item.name or uses[item.name] > 1:
+            file, _, row = item.place.rpartition(", row ")
+            stem = file.rpartition("/")[2].rpartition(".")[0]
+            listing.items[n] = replace(item, name=f"{file}/{stem}-{row}")
+    listing.label_numbers = unless_pets(listing.label_numbers)
+    listing.reading = [
+        f"Labels: the column {some(sorted(filter(None, label_columns))) or '(none)'} of "
+        f"{len(members):,} Parquet files.",
+        f"Splits: {', '.join(dict.fromkeys(splits.values()))}, by the files' names.",
+    ]
+    return listing
+
+
+def _check_one_data_set(members: list[Member], data: Data) -> None:
+    """A repository may hold several versions of its data, each in a folder."""
+    folders = {split_names.without_word(m.name.rpartition("/")[0]) for m in members}
+    if len(folders) > 1 and len(data.sources) == 1:
+        raise UserError(
+            f"The Parquet files lie in several folders, {some(sorted(folders))}, which may be "
+            "versions of one data set. Give the folder, or the list of folders, to read."
+        )
+
+
+def _add_file(listing: Listing, member: Member, split: str, data: Data, spool: Spool) -> str | None:
+    """Returns the column of labels."""
+    image, *other_images = _image_columns(member)
+    if other_images and image != "image":
+        raise UserError(
+            f"{member.name} has images in the columns {image} and {some(other_images)}. "
+            "Keep one, or put the one to train on first and name it `image`."
+        )
+    file = open_file(member)
+    columns, names = file.schema_arrow.names, _class_names(file)
+    label_column = _label_column(
+        member.name, columns, [key for key in names if key in columns], data
+    )
+    group = headings.position(columns, data.group_column) if data.group_column else None
+    if split != "test" and (label_column is None or (data.group_column and group is None)):
+        key = "label_column" if label_column is None else "group_column"
+        raise UserError(
+            f"{member.name} has the columns {some(columns, 12)}. Name one in data.{key}."
+        )
+    group_column = None if group is None else columns[group]
+    wanted = list(dict.fromkeys(filter(None, (image, label_column, group_column))))
+    for number, row in enumerate(rows(file, member.name, wanted), 1):
+        place, (encoded, name) = f"{member.name}, row {number}", _picture(row[image])
+        label = _label(row.get(label_column or ""), names.get(label_column or ""), place, listing)
+        in_group = row.get(group_column or "")
+        item = Item(name, split, label, len(encoded), spool.add(encoded), place)
+        listing.items.append(item if in_group is None else replace(item, group=str(in_group)))
+    return label_column
+
+
+def _label(cell: Any, names: list[str] | None, place: str, listing: Listing) -> str | None:
+    if isinstance(cell, list):
+        raise UserError(
+            f"{place} has a list of labels, and only one for each image is supported. "
+            "Name another column in data.label_column."
+        )
+    if cell is None or cell == -1:
+        return None
+    if not names or not isinstance(cell, int):
+        return class_name(str(cell))
+    if not 0 <= cell < len(names):
+        raise UserError(
+            f"{place} has the label {cell}, but names {len(names)} classes. Correct it."
+        )
+    listing.label_numbers[class_name(names[cell])] = cell
+    return class_name(names[cell])

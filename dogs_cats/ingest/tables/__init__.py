@@ -1,0 +1,1 @@
+"""Tables and lists that lie among the images, however they were saved."""

@@ -1,0 +1,32 @@
+"""What a column's heading says about its contents."""
+
+import re
+from collections.abc import Sequence
+
+LABEL = re.compile(
+    r"(labels?|class|category|target|breed|species|animal|is_?dog|y|标签|类别)([-_ ]?(name|id))?",
+    re.IGNORECASE,
+)
+"""A column with such a heading holds the labels, even beside class folders."""
+MAYBE_LABEL = re.compile(
+    r"label|class|categor|target|diagnos|^dx$|disease|finding|grade|level|severity|defect|"
+    r"choice|truth|^tags?$",
+    re.IGNORECASE,
+)
+"""Beside class folders, a column with such a heading is worth a question."""
+FILE = re.compile(r"id|.*(file|image|img|name|path|photo|文件|图片).*", re.IGNORECASE)
+SPLIT = re.compile(r"(.*[-_ ])?(split|subset|partition|usage)|set|data[-_ ]?set", re.IGNORECASE)
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s_#-]+", "", heading).casefold()
+
+
+def position(heading: Sequence[str], wanted: str) -> int | None:
+    """Of the column headed `wanted`, whatever its case and spacing."""
+    if wanted and wanted in heading:
+        return heading.index(wanted)
+    return next(
+        (n for n, cell in enumerate(heading) if _plain(cell) and _plain(cell) == _plain(wanted)),
+        None,
+    )

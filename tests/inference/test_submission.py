@@ -1,0 +1,103 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import HEAD, cartoon, convert, encoded, jpeg, rows, write_tree
+
+from dogs_cats import UserError
+from dogs_cats.config import Submission
+from dogs_cats.inference import submission
+
+
+@pytest.fixture
+def submit(tmp_path):
+    """Writes the submission of a model that gives these probabilities to the test image -x."""
+
+    def run(labels, template, probabilities, classes=None, **settings):
+        files = {f"train/{n}.jpg": jpeg(n) for n in range(6)} | {"test/-x.jpg": jpeg(9)}
+        files["train.csv"] = "id,label\n" + "".join(
+            f"{n},{labels[n % len(labels)]}\n" for n in range(6)
+        )
+        files |= {"sample_submission.csv": template} if template else {}
+        records = convert(write_tree(tmp_path / "in", files), classes=classes)
+        model = SimpleNamespace(
+            classes=records.classes, classes_named=True, label_numbers=records.label_numbers
+        )
+        predicted = np.array([[probabilities[name] for name in records.classes]])
+        submission.check_template(records)
+        submission.write(tmp_path / "s.csv", records, predicted, model, Submission(**settings))
+        return (tmp_path / "s.csv").read_text()
+
+    return run
+
+
+PETS, SICK = {"cat": 0.2, "dog": 0.8}, {"healthy": 0.1, "cancer": 0.9}
+TREES, NUMBERS = {"ash": 0.1, "red fir": 0.7, "yew": 0.2}, {"1": 0.1, "2": 0.2, "3": 0.7}
+
+
+@pytest.mark.parametrize(
+    ("labels", "template", "probabilities", "classes", "wanted"),
+    [
+        (["cat", "dog"], "id,dog,cat\n-x,0.5,0.5\n", PETS, None, "-x,0.8,0.2"),
+        (["cat", "dog"], "Cat,Dog,file\n0.5,0.5,-x.jpg\n", PETS, None, "0.2,0.8,-x.jpg"),
+        (["cat", "dog"], "id,cat\ntest/-x.jpg,0.5\n", PETS, None, "test/-x.jpg,0.2"),
+        (["Cats", "Dogs"], "id,label\n-x,Cats\n", PETS, None, "-x,Dogs"),
+        ("01", "id,label\n-x,0\n", SICK, ["healthy", "cancer"], "-x,0.9"),
+        ("01", "id,label\n-x,0.5\n", SICK, ["cancer", "healthy"], "-x,0.1"),
+        ("01", "id,label\n-x,0.5\n", PETS, ["dog", "cat"], "-x,0.2"),
+        ("01", None, SICK, ["healthy", "cancer"], "-x,0.9"),
+        ("12", "id,label\n-x,1\n", SICK, ["healthy", "cancer"], "-x,2"),
+        (list(TREES), "file,species\n-x.jpg,yew\n", TREES, None, "-x.jpg,red fir"),
+        (list(TREES), "id,yew,ash,Red_Fir\n-x,1,0,0\n", TREES, None, "-x,0.2,0.1,0.7"),
+        ("123", "image_id,label\n-x.jpg,1\n", NUMBERS, None, "-x.jpg,3"),
+        ("012", "image_id,label\n-x,2\n", TREES, ["red fir", "yew", "ash"], "-x,0"),
+        (
+            "012",
+            "id,c0,c1,c2\n-x,0.3,0.3,0.3\n",
+            TREES,
+            ["red fir", "yew", "ash"],
+            "-x,0.7,0.2,0.1",
+        ),
+    ],
+)
+def test_the_submission_follows_the_template(
+    labels, template, probabilities, classes, wanted, submit
+):
+    heading = (template or "id,label").splitlines()[0]
+    assert submit(labels, template, probabilities, classes) == f"{heading}\n{wanted}\n"
+
+
+def test_hard_labels_and_clipping(submit):
+    arguments = ("01", "id,label\n-x,0\n", SICK, ["healthy", "cancer"])
+    assert submit(*arguments, hard_labels=True).endswith("-x,1\n")
+    assert submit(*arguments, clip=0.25).endswith("-x,0.75\n")
+    assert submit(list(PETS), "id,dog,cat\n-x,0,0\n", PETS, clip=0.3).endswith("-x,0.7,0.3\n")
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("id,ash,oak,yew\n-x,0,0,1\n", "has the columns ash, oak, yew"),
+        ("id,label\n-x,oak\n", "has answers such as oak"),
+        ("id,label\n-x,0.5\n", "asks for one fraction"),
+    ],
+)
+def test_a_template_that_the_classes_cannot_fill_is_refused(template, message, submit):
+    with pytest.raises(UserError, match=f"sample_submission.csv {message}"):
+        submit("123", template, NUMBERS)
+
+
+def test_a_run_remembers_which_class_is_label_1(train, trained, command, tmp_path):
+    files = {f"train/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(40)}
+    files |= {f"test/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(100, 110)}
+    files["train.csv"] = "id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(40))
+    source, run = write_tree(tmp_path / "in", files), tmp_path / "run"
+    settings = (
+        "data.classes=[healthy,cancer]",
+        f"model.weights={trained}",
+        "phases.0.image_size=32",
+    )
+    assert train(f"data.source={source}", HEAD, *settings).status == 0
+    command("submit", run, "--source", source / "test", "--out", tmp_path / "again.csv")
+    for path in (run / "submission.csv", tmp_path / "again.csv"):
+        assert np.mean([round(float(p)) == int(key) % 2 for key, p in rows(path)[1:]]) > 0.7
