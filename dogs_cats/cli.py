@@ -97,18 +97,18 @@ def convert(
 
 @app.command()
 def inspect(
-    records: Sources,
+    source: Sources,
     as_json: Json = False,
     sheet: Annotated[
         Path | None, typer.Option(help="Draw labelled samples in this PNG file.")
     ] = None,
     config: DataConfig = None,
 ) -> None:
-    """Say what is in TFRecords, and why they would fail. Exits 2 if they would."""
+    """Say how a source would be read, without converting it. Exits 2 if it would fail."""
     from dogs_cats.ingest import inspection
 
-    found = inspection.inspect(_data_section(records, config), sheet)
-    _print(json.dumps(asdict(found), indent=2) if as_json else inspection.as_text(found))
+    found = inspection.inspect(_data_section(source, config), sheet)
+    _print(json.dumps(asdict(found), indent=2) if as_json else found.as_text())
     if found.problems:
         raise UserError(found.problems[0])
 

@@ -94,10 +94,15 @@ def _resolved(config: Config) -> Config:
         messages.warn("use_synthetic_data trains on noise: the speed is real, the scores are not.")
         paths = paths or (f"{locations.DRAWN}1000",)
     data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
-    if data.exclude:
-        data = data.model_copy(update={"exclude": locations.absolute(data.exclude)})
-        if data.exclude == locations.absolute(str(RunFolder(Path(config.model_dir)).suspects)):
-            raise UserError("data.exclude is a file that this run overwrites. Give a copy of it.")
+    for key in ("exclude", "corrections"):
+        if table := getattr(data, key):
+            data = data.model_copy(update={key: locations.absolute(table)})
+            if getattr(data, key) == locations.absolute(
+                str(RunFolder(Path(config.model_dir)).suspects)
+            ):
+                raise UserError(
+                    f"data.{key} is a file that this run overwrites. Give a copy of it."
+                )
     model = config.model.model_copy(update={"weights": pretrained.absolute(config.model.weights)})
     return config.model_copy(update={"data": data, "model": model})
 

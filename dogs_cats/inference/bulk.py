@@ -14,7 +14,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.data import images
 from dogs_cats.inference.trained import TrainedRun, predict_each
-from dogs_cats.ingest.layouts import detection
+from dogs_cats.ingest import contents
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer, Member
 
@@ -48,7 +48,7 @@ def _images(text: str, explorer: Explorer) -> list[Member]:
             member for path in locations.matching(text) for member in _images(str(path), explorer)
         ]
     found = sorted(
-        filter(detection.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
+        filter(contents.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
     )
     return [Member(str(Path(text) / member.name), member.size, member.open) for member in found]
 

@@ -73,7 +73,7 @@ def write_results(
     elif not classifier.classes_named:
         messages.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
     elif submission.wanted(records):
-        submission.write(run.submission, records, tested, classifier, settings.hard_labels)
+        submission.write(run.submission, records, tested, classifier, settings)
         written.append(run.submission)
     else:
         messages.say("The labelled test images repeat their ids, so there is no submission.")

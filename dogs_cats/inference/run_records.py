@@ -9,6 +9,7 @@ from dogs_cats.config.loading import load_config
 from dogs_cats.data import records
 from dogs_cats.data.records import Records
 from dogs_cats.ingest import store
+from dogs_cats.ingest.sources import locations
 from dogs_cats.runs.folder import RunFolder
 
 
@@ -16,6 +17,8 @@ def own(folder: RunFolder) -> Records:
     """The records that the run trained on, converted again if the cache has lost them."""
     marker = folder.marker() or {}
     manifest = records.read_manifest(Path(marker["records"]))
+    if manifest and "label_numbers" not in manifest and folder.read_config().data.classes:
+        manifest = None  # release 0.1 did not keep the numbers, which a submission needs
     if manifest and manifest["digest"] == marker["records_digest"]:
         return records.open_records(Path(marker["records"]))
     try:
@@ -30,12 +33,19 @@ def own(folder: RunFolder) -> Records:
 
 
 def other(
-    trained_on: Data, source: str, purpose: store.Purpose, overrides: Iterable[str] = ()
+    trained_on: Data,
+    pixel_range: tuple[float, float] | None,
+    source: str,
+    purpose: store.Purpose,
+    overrides: Iterable[str] = (),
 ) -> Records:
     """`source`, read with the run's settings for reading, but not those for choosing images."""
     inherited = {"classes", "max_skipped_fraction"}
     if not records.read_manifest(Path(source).expanduser()):
-        inherited.add("record_schema")
+        inherited |= {"record_schema", "pixel_range"}
+    if trained_on.sources == (locations.absolute(source),):
+        inherited |= {"layout", "label_column", "encoding"}
+    trained_on = trained_on.model_copy(update={"pixel_range": pixel_range})
     given = load_config(None, overrides).data
     kept = {key: getattr(trained_on, key) for key in inherited - given.model_fields_set}
     return store.prepare_records(

@@ -20,7 +20,9 @@ def submit(
     if not loaded.predictor.classes_named:
         raise UserError(f"{', '.join(paths)}: {submission.UNNAMED_CLASSES}")
     records = (
-        run_records.other(config.data, source, "submit") if source else run_records.own(folders[0])
+        run_records.other(config.data, loaded.predictor.pixel_range, source, "submit")
+        if source
+        else run_records.own(folders[0])
     )
     if not submission.wanted(records):
         raise UserError(
@@ -28,6 +30,6 @@ def submit(
         )
     extractor = loading.start_extractor(config.runtime)
     predicted = loaded.predictor.probabilities(Images.of_split(records, "test"), extractor)
-    hard_labels = hard_labels or config.submission.hard_labels
-    submission.write(out, records, predicted, loaded.predictor, hard_labels)
+    settings = config.submission.model_copy(update={"hard_labels": True} if hard_labels else {})
+    submission.write(out, records, predicted, loaded.predictor, settings)
     return loaded.blend_scores

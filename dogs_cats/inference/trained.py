@@ -96,7 +96,9 @@ class TrainedRun:
 
     def _score(self, source: str, overrides: Iterable[str]) -> Scores:
         trained_on = self._folders[0].read_config().data
-        found = run_records.other(trained_on, source, "evaluate", overrides)
+        found = run_records.other(
+            trained_on, self._loaded.predictor.pixel_range, source, "evaluate", overrides
+        )
         if unknown := [name for name in found.classes if name not in self.classes]:
             raise UserError(
                 f"{source} has classes that the run does not: {some(unknown)}. "
@@ -137,11 +139,10 @@ def predict_each(
 ) -> Iterator[tuple[str, np.ndarray | str]]:
     """Each image's probabilities, or why it is unreadable, with only a few in memory at a time."""
     remaining = iter(images)
+    clean = partial(cleaning.try_clean, pixel_range=run._loaded.predictor.pixel_range)
     while chunk := list(itertools.islice(remaining, _IMAGES_IN_HAND)):
         with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
-            cleaned = list(
-                parallel_map(cleaning.try_clean, [read for _, read in chunk], chunk_size=8)
-            )
+            cleaned = list(parallel_map(clean, [read for _, read in chunk], chunk_size=8))
         good = [each.encoded for each in cleaned if not isinstance(each, str)]
         rows = iter(run._probabilities(Images.loose(good)) if good else ())
         for (name, _), each in zip(chunk, cleaned, strict=True):

@@ -33,6 +33,14 @@ class Blend:
         return all(member.classes_named for member in self.members)
 
     @property
+    def label_numbers(self) -> dict[str, int]:
+        return self.members[0].label_numbers
+
+    @property
+    def pixel_range(self) -> tuple[float, float] | None:
+        return self.members[0].pixel_range
+
+    @property
     def prior(self) -> tuple[float, ...]:
         return self.members[0].prior
 

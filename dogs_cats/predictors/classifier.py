@@ -30,6 +30,8 @@ class Classifier:
     """Calibration's factor on the logits."""
     from_head: bool
     """Whether a `head` phase made it, in which case its features are worth caching."""
+    label_numbers: dict[str, int]
+    pixel_range: tuple[float, float] | None
 
     def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
         return self.of_features(extractor.features(self.model, self.views, images, self.from_head))
@@ -59,6 +61,8 @@ class Classifier:
             "views": [view.model_dump() for view in self.views],
             "scale": self.scale,
             "from_head": self.from_head,
+            "label_numbers": self.label_numbers,
+            "pixel_range": self.pixel_range,
         }
 
     @classmethod
@@ -72,6 +76,8 @@ class Classifier:
             tuple(View(**view) for view in description["views"]),
             description["scale"],
             description["from_head"],
+            label_numbers=description.get("label_numbers", {}),
+            pixel_range=tuple(description.get("pixel_range") or ()) or None,
         )
 
     def save(self, path: Path, record: dict[str, Any] | None = None) -> None:

@@ -38,6 +38,11 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
                 f"{run.path} has the classes {some(member.classes)}, but {runs[0].path} has "
                 f"{some(members[0].classes)}. Blend only runs with the same classes."
             )
+        if member.pixel_range != members[0].pixel_range:
+            raise UserError(
+                f"{run.path} scales pixels by {member.pixel_range}, but {runs[0].path} by "
+                f"{members[0].pixel_range}. Blend only runs with the same data.pixel_range."
+            )
     fit = blend.fit([HeldOut.load(run.held_out) for run in runs])
     if fit is None:
         messages.say("The runs share too few held-out images, so each keeps its own calibration.")

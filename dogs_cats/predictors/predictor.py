@@ -48,6 +48,14 @@ class Predictor(Protocol):
         """False if `classes` are only the label numbers of the records."""
 
     @property
+    def label_numbers(self) -> dict[str, int]:
+        """The source's own number for each class, if its labels were numbers that got names."""
+
+    @property
+    def pixel_range(self) -> tuple[float, float] | None:
+        """The values of black and white, if it trained on pixels of more than 8 bits."""
+
+    @property
     def prior(self) -> tuple[float, ...]:
         """Each class's share of the training images."""
 

@@ -23,7 +23,7 @@ _LOCK = ".lock"
 _FREE_KEYS = re.compile(
     r"model_dir|(runtime|submission)\..*|max_train_.*|log_every_steps|checkpoint_every_.*|"
     r"keep_checkpoints|profile_steps|phases\.\d+\.batch_size|"
-    r"data\.(source|sha256|exclude|max_skipped_fraction)"
+    r"data\.(source|sha256|exclude|corrections|layout|encoding|max_skipped_fraction)"
 )
 
 

@@ -48,6 +48,8 @@ class Job:
             phase.views,
             scale,
             from_head=phase.train == "head",
+            label_numbers=self.records.label_numbers,
+            pixel_range=self.records.pixel_range,
         )
 
     def validated(self, phase: Phase, model: Model, logits: np.ndarray, epoch: float) -> Candidate:
