@@ -71,7 +71,14 @@ def test_command_and_python_examples_run(trained, command, tmp_path, monkeypatch
         tmp_path,
         {f"photos/{name}/0.jpg": encoded(cartoon(name == "dog", 0)) for name in ("cat", "dog")},
     )
-    pages = ("configuration.md", "data.md", "training.md", "prediction.md", "cache.md")
+    pages = (
+        "configuration.md",
+        "data.md",
+        "layouts.md",
+        "training.md",
+        "prediction.md",
+        "cache.md",
+    )
     for line in "".join(blocks("sh", *pages)).splitlines():
         result = command(*shlex.split(line)[1:])
         assert result.status == 0, (line, result.err)
