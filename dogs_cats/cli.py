@@ -113,6 +113,16 @@ def inspect(
         raise UserError(found.problems[0])
 
 
+def _say_blend_scores(scores: Any) -> None:
+    if scores:
+        alone = ", ".join(f"{each.log_loss:.4f}" for each in scores.alone)
+        terminal.message(
+            "note",
+            f"On {scores.blended.count:,} held-out images the blend's log loss is "
+            f"{scores.blended.log_loss:.4f}; alone, the runs have {alone}.",
+        )
+
+
 def _runs_and_rest(words: list[str]) -> tuple[list[str], list[str]]:
     """The first word is a run, and so is each run folder that directly follows it."""
     from dogs_cats.runs.folder import is_run
@@ -138,7 +148,9 @@ def evaluate(
 
     runs, rest = _runs_and_rest(words)
     source = rest[0] if rest else None
-    scores = asdict(load_run(runs).evaluate(source, rest[1:]))
+    run = load_run(runs)
+    scores = asdict(run.evaluate(source, rest[1:]))
+    _say_blend_scores(run.blend_scores)
     _print(json.dumps(scores) if as_json else score_line(source or "Validation", scores))
 
 
@@ -159,13 +171,7 @@ def submit(
     from dogs_cats.inference.submit import submit
     from dogs_cats.ingest.sources import kaggle_client
 
-    if scores := submit(runs, source, out.expanduser(), hard_labels):
-        alone = ", ".join(f"{each.log_loss:.4f}" for each in scores.alone)
-        terminal.message(
-            "note",
-            f"On {scores.blended.count:,} held-out images the blend's log loss is "
-            f"{scores.blended.log_loss:.4f}; alone, the runs have {alone}.",
-        )
+    _say_blend_scores(submit(runs, source, out.expanduser(), hard_labels))
     _print(f"Submission: {out}")
     if upload:
         description = "dogs-cats: " + ", ".join(Path(run).name for run in runs)

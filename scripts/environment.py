@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parents[1]
-NEEDED = "dogs_cats tensorflow keras numpy PIL pydantic yaml sklearn typer rich safetensors"
+NEEDED = "dogs_cats tensorflow keras numpy PIL pydantic yaml typer rich safetensors"
 FINDS = "import importlib.util as u, sys; sys.exit(not all(u.find_spec(n).origin for n in sys.argv[1:]))"
 
 

@@ -85,11 +85,6 @@ class Records:
     def class_counts(self) -> np.ndarray:
         return np.bincount(self.splits["train"].labels, minlength=len(self.classes))
 
-    def balanced_weights(self) -> np.ndarray:
-        """For each class, the weight that makes all count equally and leaves the mean at 1."""
-        counts = self.class_counts()
-        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
-
     @property
     def pixel_range(self) -> tuple[float, float] | None:
         """The values that became black and white, if the source had more than 8 bits."""

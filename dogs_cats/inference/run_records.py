@@ -1,6 +1,7 @@
 """The records that a command on a finished run works with: its own, or another source's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dogs_cats.base.errors import UserError
@@ -18,9 +19,10 @@ def own(folder: RunFolder) -> Records:
     marker = folder.marker() or {}
     manifest = records.read_manifest(Path(marker["records"]))
     if manifest and "label_numbers" not in manifest and folder.read_config().data.classes:
-        manifest = None  # release 0.1 did not keep the numbers, which a submission needs
+        manifest = None  # they lack the labels' numbers, which a submission needs
     if manifest and manifest["digest"] == marker["records_digest"]:
-        return records.open_records(Path(marker["records"]))
+        with suppress(UserError):  # damaged ones are converted again
+            return records.open_records(Path(marker["records"]))
     try:
         found = store.prepare_records(folder.read_config().data)
     except UserError as error:
@@ -30,6 +32,17 @@ def own(folder: RunFolder) -> Records:
             f"The records of {folder.path} are gone, and its source has changed since. Give a source."
         )
     return found
+
+
+def count_trained_on(folder: RunFolder, digests: Sequence[bytes]) -> int:
+    """How many of these images the run trained on; 0 if its records are not at hand."""
+    marker = folder.marker() or {}
+    with suppress(UserError):
+        own = records.open_records(Path(marker["records"]))
+        if own.manifest["digest"] == marker["records_digest"]:
+            trained_on = set(own.splits["train"].digests)
+            return sum(digest in trained_on for digest in digests)
+    return 0
 
 
 def other(

@@ -108,17 +108,39 @@ def _own_form(classes: Sequence[str], numbers: dict[str, int], hard_labels: bool
 
 
 def _of_two_classes(column: str, classes: Sequence[str], numbers: dict[str, int]) -> _Form:
-    """The probability of the class that heads the column, else of label 1, else of dog."""
+    """The probability of the class that the heading names, else of the higher label, else of dog."""
+    own = [str(numbers.get(name, name)) for name in classes]
     if (headed := _class_of(column, classes, {})) is not None:
         scored = headed
-    elif numbers.keys() >= set(classes):
-        scored = int(numbers[classes[1]] > numbers[classes[0]])
+    elif (mentioned := _mentioned(column, classes)) is not None:
+        scored = mentioned
+    elif all(re.fullmatch(r"[-+]?[0-9]+", each) for each in own):
+        scored = int(int(own[1]) > int(own[0]))
     else:
         scored = classes.index("dog") if "dog" in classes else 1
     is_plain = classes[scored] == "dog"
     return _Form(
         [scored], note=None if is_plain else f"`{column}` is for the class {classes[scored]}"
     )
+
+
+def _mentioned(heading: str, classes: Sequence[str]) -> int | None:
+    """Which of two classes a heading such as `is_cat`, `CancerProbability` or `not_ok` is for."""
+
+    def words(text: str) -> str:
+        parts = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
+        return f" {' '.join(map(class_name, parts)).casefold()} "
+
+    text, names = words(heading), [words(name) for name in classes]
+    found = [n for n, name in enumerate(names) if name.strip() and name in text]
+    # `no_cancer` holds the word `cancer` too.
+    found = [
+        n for n in found if not any(n != other and names[n] in names[other] for other in found)
+    ]
+    if len(found) != 1:
+        return None
+    is_denied = re.search(r" (no|not|non|without)$", text.partition(names[found[0]])[0])
+    return 1 - found[0] if is_denied else found[0]
 
 
 def _class_of(text: str, classes: Sequence[str], numbers: dict[str, int]) -> int | None:

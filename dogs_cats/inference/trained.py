@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from dogs_cats.base import cache
+from dogs_cats.base import cache, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
 from dogs_cats.base.text import some
@@ -104,6 +104,12 @@ class TrainedRun:
                 f"{source} has classes that the run does not: {some(unknown)}. "
                 f"Its own are {some(self.classes, 10)}. Rename or remove the others; "
                 "if they are label numbers, name them with data.classes=[...]."
+            )
+        digests = found.splits["test"].digests
+        if seen := max(run_records.count_trained_on(folder, digests) for folder in self._folders):
+            messages.warn(
+                f"The model trained on {seen:,} of these {len(digests):,} images, so the score is "
+                "too good. Give only images that it has not seen."
             )
         numbers = np.array([self.classes.index(name) for name in found.classes])
         predicted = self._probabilities(Images.of_split(found, "test"))

@@ -21,7 +21,7 @@ class Finding:
 
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for package in ("dogs-cats", "tensorflow", "keras", "numpy", "pillow", "scikit-learn"):
+    for package in ("dogs-cats", "tensorflow", "keras", "numpy", "pillow"):
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found

@@ -144,6 +144,10 @@ def test_evaluate_scores_records_that_name_no_classes_once_told_their_order(
     assert scores["accuracy"] >= 0.9
 
 
+def test_evaluate_warns_of_images_that_the_run_trained_on(trained, command):
+    assert "trained on 720 of these 800 images" in command("evaluate", trained, "drawn:800").err
+
+
 def test_compare_tells_runs_apart(trained, train, command, tmp_path):
     weak = tmp_path / "run"
     train(HEAD, "data.source=drawn:800")

@@ -17,9 +17,10 @@ from dogs_cats.ingest.layouts.source import Source
 IMAGE_FOLDER = re.compile(r"(.*[-_ ])?(jpe?g)?(images?|imgs?|frames)([-_ ]?[0-9]*)", re.IGNORECASE)
 _COMPANION_WORD = re.compile(
     r"(?<![a-z])(masks?|segs?|segmentation\w*|segmented|gt|gtfine\w*|ground[-_ ]?truths?|trimaps?|"
-    r"anno\w*|labels?|mattes?|depths?|thumbs?|thumbnails?)[-_ 0-9*]*$",
+    r"anno\w*|labels?|mattes?|depths?|superpixels?|thumbs?|thumbnails?)[-_ 0-9*]*$",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"[0-9]+")
 _SAMPLES = 5
 
 
@@ -36,7 +37,36 @@ def ignore_patterns(source: Source, questions: Questions) -> list[str]:
         if is_common and (
             _COMPANION_WORD.search(pattern) or _are_flat(source, names, list(names.values()))
         ):
+            # `*-d*` would take extra-dark.jpg along with 1-d.jpg.
+            narrow = f"{pattern[:-1]}.*"
+            overshoots = source.ignored_images(pattern) - names.keys()
+            found.append(
+                narrow if overshoots and source.ignored_images(narrow) >= names.keys() else pattern
+            )
+    return found + _by_number(source.ignoring(tuple(found)), questions)
+
+
+def _by_number(source: Source, questions: Questions) -> list[str]:
+    """Masks that share only their number with the image beside them: `mask_7.png` and `img_7.jpg`."""
+    by_place: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name in source.examples:
+        folder, _, file = name.rpartition("/")
+        if numbers := _NUMBER.findall(file):
+            by_place[folder, *numbers].append(name)
+    twins: dict[str, dict[str, str]] = defaultdict(dict)
+    for one, other in (pair for pair in by_place.values() if len(pair) == 2):
+        for name, twin in ((one, other), (other, one)):
+            twins[_NUMBER.sub("0", name.rpartition("/")[2])][name] = twin
+    found = []
+    for form, own in twins.items():
+        if len(own) < _SAMPLES or not _are_flat(source, own, list(own.values())):
+            continue
+        pattern = "*".join(map(patterns.literal, form.split("0")))
+        if any(map(_COMPANION_WORD.search, _stem(form).split("0"))):
             found.append(pattern)
+        else:
+            doubt = f"The images {pattern} look like masks of the images beside them."
+            found += questions.ask(doubt, {f"Without {pattern}": [pattern], f"With {pattern}": []})
     return found
 
 

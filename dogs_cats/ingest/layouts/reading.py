@@ -11,7 +11,7 @@ from dogs_cats.ingest import spelling, split_names
 from dogs_cats.ingest.items import class_name
 from dogs_cats.ingest.layouts import patterns
 from dogs_cats.ingest.layouts.source import Matches, Source
-from dogs_cats.ingest.tables import class_names
+from dogs_cats.ingest.tables import class_names, odd_labels
 from dogs_cats.ingest.tables.sheets import Row
 from dogs_cats.ingest.tables.table import Table, captured, plain_value
 
@@ -89,6 +89,8 @@ def _add_table(facts: Facts, rule: Rule, table: Table, matches: Matches, data: D
     label_columns = [
         table.column(each) for each in ([wanted] if isinstance(wanted, str) else wanted or ())
     ]
+    if isinstance(wanted, str) and not rule.label_pattern:
+        facts.warnings += odd_labels.check(table, label_columns[0])
     group = rule.group_column or _if_present(table, data.group_column)
     group_column = table.column(group) if group else None
     split_column = table.column(rule.split_column) if rule.split_column else None

@@ -13,11 +13,13 @@ from dogs_cats.ingest.layouts import table_splits
 from dogs_cats.ingest.layouts.questions import Questions
 from dogs_cats.ingest.layouts.reading import NO, SEVERAL_LABELS, YES
 from dogs_cats.ingest.layouts.table_splits import Choice
-from dogs_cats.ingest.tables import headings
+from dogs_cats.ingest.tables import headings, odd_labels
 from dogs_cats.ingest.tables.table import Table, captured, plain_value
 
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*|-?[0-9.]+[eE]-[0-9]+")
 _FIRST_WORD = r"^(\S+)"
+BY_SHEET: Choice = {"label": None}
+"""Each sheet's name is the label of its images."""
 _FEW_ROWS = 5  # in so few, no label need recur
 
 
@@ -171,9 +173,23 @@ def alone(family: Family, classes: set[str], is_test: bool, questions: Questions
     options = family.options(columns)
     if one_hot:
         options = {"Labels from the one-hot columns": one_hot} | options
+    if _sheets_could_be_classes(family):
+        if not options:
+            return BY_SHEET
+        doubt = (
+            f"{family.tables[0].sheet.path}: the labels could be the sheets' names, or a column."
+        )
+        return questions.ask(doubt, {"Labels from the sheets' names": BY_SHEET} | options)
     if len(options) == 1:
         return _checked(family, next(iter(options.values())))
     return _asked(family, columns, options, questions) if options else None
+
+
+def _sheets_could_be_classes(family: Family) -> bool:
+    titles = [table.sheet.title for table in family.tables if not table.split]
+    are_apart = sum(len(table.images) for table in family.tables) == len(family.images)
+    are_named = all(title and not re.fullmatch(r"(?i)sheet ?[0-9]+", title) for title in titles)
+    return len(titles) == len(family.tables) > 1 and are_apart and are_named
 
 
 def _titled(family: Family, questions: Questions) -> Choice | None:
@@ -213,12 +229,7 @@ def _checked(family: Family, choice: Choice | None) -> Choice | None:
     wanted = choice and choice["label_column"]
     if isinstance(wanted, str):
         values = set(family.values[family.tables[0].column(wanted)].values())
-        lists = {v: set(words) for v in values if len(words := re.split(r"[\s,;|]+", v)) > 1}
-        all_words = {word for own in lists.values() for word in own}
-        several = [v for v, own in lists.items() if "|" in v or (len(own) > 1 and own <= values)]
-        if wanted.lower() in ("tags", "labels") and len(lists) >= len(all_words):
-            several = list(lists)
-        if several:
+        if several := odd_labels.lists_of_labels(values, wanted):
             raise UserError(
                 f"{family.name}: the column {wanted} has cells such as `{min(several)}`. "
                 f"{SEVERAL_LABELS} If each cell is one class, set data.label_column={wanted}."

@@ -193,7 +193,10 @@ class TableRules:
                 "file_pattern": table.file_pattern,
                 "group_column": self.data.group_column if self._has_groups(table) else None,
             }
-            found.append(Rule.model_validate(keys | self.labels.get(table, {}) | (split or {})))
+            labels = self.labels.get(table, {})
+            if labels is table_labels.BY_SHEET:
+                labels = {"label": table.sheet.title}
+            found.append(Rule.model_validate(keys | labels | (split or {})))
         return found
 
     def for_the_unlisted(self, rule: Rule) -> list[Rule]:

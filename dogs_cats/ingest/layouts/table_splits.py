@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from dogs_cats.base.text import some
+from dogs_cats.data.records import SPLITS
 from dogs_cats.ingest import split_names
 from dogs_cats.ingest.layouts.questions import Questions
 from dogs_cats.ingest.layouts.reading import NO, YES
@@ -15,6 +16,8 @@ from dogs_cats.ingest.tables.table import Table, plain_value
 Choice = dict[str, Any]
 """The keys of a rule that say where a table gives the split, or the label."""
 _MOST_VALUES = 5
+_CODE = re.compile(r"[0-9]+|tr|trn|va|te|tst", re.IGNORECASE)
+_HELD_OUT = re.compile(r"test|val|valid|validation|(is[-_ ]?)?h[oe]ld[-_ ]?out", re.IGNORECASE)
 
 
 def _values(table: Table, column: int) -> set[str]:
@@ -39,7 +42,8 @@ def split_column(table: Table) -> int | None:
         if (
             (len(splits) > 1 and "train" in splits)
             or (all(map(split_names.of_folder, values)) and (table.split or heading))
-            or (is_announced and (splits or all(map(str.isdecimal, values))))
+            or (is_announced and (splits or all(map(_CODE.fullmatch, values))))
+            or (is_flag and _HELD_OUT.fullmatch(heading))
             or (is_flag and re.match(r"(?i)is[-_ ]?", heading) and split_names.of_name(heading))
         ):
             return column
@@ -86,11 +90,39 @@ def choices(tables: list[Table], training: set[str], questions: Questions) -> di
     if any(split_names.mentioned(_own_name(t)) == {"train"} and not _is_trainval(t) for t in lists):
         lists = [table for table in lists if not _is_trainval(table)]
     held_out = {name for table in lists if table.split != "train" for name in table.images}
+    unnamed = _beside_lists(tables, lists, training, questions)
+    if unnamed is None:
+        return found
+    found |= unnamed
+    held_out |= {name for t, own in unnamed.items() if own["split"] != "train" for name in t.images}
     if not held_out or (training <= held_out and not any(t.split == "train" for t in lists)):
         return found
     lists = _without_overlap(lists, questions)
     lists.sort(key=lambda table: table.split == "train")  # the first rule wins
     return found | {table: {"split": table.split} for table in lists}
+
+
+def _beside_lists(
+    tables: list[Table], lists: list[Table], training: set[str], questions: Questions
+) -> dict[Table, Choice] | None:
+    """Asks about a table such as query.txt, of images that train.txt and its fellows leave out.
+
+    None if the answer is to use no lists.
+    """
+    listed, found = {name for table in lists for name in table.images}, dict[Table, Choice]()
+    splits = {table.split for table in lists}
+    for table in tables if "train" in splits else []:
+        is_more_labels = table.sheet.is_csv and splits == {"train"}  # as extra.csv beside train.csv
+        is_rest = table.images & training and table.images.isdisjoint(listed)
+        if is_rest and not (table.split or is_more_labels or split_column(table) is not None):
+            options: dict[str, str | None] = {
+                f"{table.name} as {s} images": s for s in SPLITS[::-1]
+            }
+            doubt = f"{table.name} lists images that the lists of splits leave out."
+            if not (split := questions.ask(doubt, options | {"Without the lists of splits": None})):
+                return None
+            found[table] = {"split": split}
+    return found
 
 
 def _own_name(table: Table) -> str:

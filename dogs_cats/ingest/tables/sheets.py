@@ -15,7 +15,7 @@ from dogs_cats.base import decoding
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.files import READ_ERRORS
 from dogs_cats.data import images
-from dogs_cats.ingest import parquet
+from dogs_cats.ingest import parquet, split_names
 from dogs_cats.ingest.sources.archives import Member
 
 MAX_BYTES = 256 * 2**20
@@ -161,12 +161,26 @@ def _of_json(name: str, text: str) -> list[Row]:
     if name.lower().endswith(".json") and values:
         content = values[0][1]
         if isinstance(content, dict):
-            return _tidy(enumerate(_pairs(content), 1))
+            by_split = len(content) > 1 and all(map(split_names.of_folder, content))
+            return _tidy(enumerate(_below_splits(content) if by_split else _pairs(content), 1))
         values = list(enumerate(content, 1)) if isinstance(content, list) else []
     if all(isinstance(value, dict) for _, value in values):
         return _of_records(values)
     listed = ((line, value if isinstance(value, list) else [value]) for line, value in values)
     return _tidy((line, map(_as_text, cells)) for line, cells in listed)
+
+
+def _below_splits(content: Any, keys: tuple[str, ...] = ()) -> Iterable[Sequence[str]]:
+    """Rows from `{split: [[file, label]]}` or `{split: {label: [files]}}`."""
+    if isinstance(content, dict):
+        for key, value in content.items():
+            yield from _below_splits(value, (*keys, key))
+        return
+    for each in content if isinstance(content, list) else [content]:
+        cells = (
+            each.values() if isinstance(each, dict) else each if isinstance(each, list) else [each]
+        )
+        yield *keys, *map(_as_text, cells)
 
 
 def _pairs(content: dict[str, Any]) -> Iterable[tuple[str, str]]:

@@ -1,10 +1,12 @@
 """A sheet whose rows name images: its heading, its file column, and each row's image."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from dogs_cats.base import yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.data import images
@@ -19,6 +21,7 @@ _FILE_PATTERNS = (
     r"^(.+)\.\w+$",  # the images were converted to another format since
     r"[^/\\]*?[-_]([^/\\]+)$",  # an upload put something before each name
 )
+_FEWEST_TO_RIVAL = 8  # a few labels or counts can match the names of a few images by chance
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0+")
 
 
@@ -150,6 +153,7 @@ def _table(
     )
     named = hits[column]
     heading, below = _heading(sheet.rows, column, named)
+    _check_rivals(sheet, heading, below, column, hits)
     is_list = max(map(_filled, below), default=0) == 1
     rows = [
         row
@@ -164,6 +168,45 @@ def _table(
         _narrowed(names, row, own_split, index) for names, row in zip(candidates, rows, strict=True)
     ]
     return Table(sheet, heading, rows, column, pattern, matches)
+
+
+def _check_rivals(
+    sheet: Sheet,
+    heading: Sequence[str],
+    rows: list[Row],
+    column: int,
+    hits: dict[int, dict[str, list[str]]],
+) -> None:
+    """Raises UserError if another column names the images as well as `column`, and differently."""
+
+    def counts_rows(n: int) -> bool:
+        cells = [row.cells[n] for row in rows]
+        return all(map(str.isdecimal, cells)) and all(
+            int(b) == int(a) + 1 for a, b in itertools.pairwise(cells)
+        )
+
+    named, is_headed = hits[column], headings.FILE.fullmatch(heading[column])
+    is_sure = is_headed and heading[column].lower() != "id"
+    if is_sure or len(named) < _FEWEST_TO_RIVAL or any(map(images.SUFFIXES.search, named)):
+        return
+    for rival, own in hits.items():
+        if (
+            len(own) >= 0.9 * len(named)
+            and any(own.get(row.cells[rival]) != named.get(row.cells[column]) for row in rows)
+            and not (is_headed and counts_rows(rival))
+        ):
+            others = [n for n in reversed(hits) if n not in (column, rival)] or [rival]
+            label = max(others, key=lambda n: bool(headings.LABEL.fullmatch(heading[n])))
+            rules = [
+                {"table": sheet.path, "file_column": n + 1, "label_column": label + 1}
+                for n in sorted((column, rival))
+            ]
+            raise UserError(
+                f"{sheet.name}: columns {rules[0]['file_column']} and {rules[1]['file_column']} "
+                "could each name the images. State data.layout: put the one that is right in a "
+                "YAML file, for --config.\n\n"
+                + "\n".join(yaml_text.dump({"data": {"layout": [rule]}}) for rule in rules)
+            )
 
 
 def _heading(
