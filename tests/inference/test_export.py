@@ -73,11 +73,11 @@ def test_an_export_agrees_with_predict_in_its_own_runtime(
         {"savedmodel": "tensorflow", "litert": "ai_edge_litert", "onnx": "onnxruntime"}[kind]
     )
     run, size = (two_sizes, (71, 50)) if kind == "savedmodel" else (mirrored, (32, 32))
-    paths = [tmp_path / f"{n}.{('png', 'jpeg')[n % 2]}" for n in range(5)]
+    paths = [tmp_path / f"{n}.{('png', 'jpeg')[n % 2]}" for n in range(41)]
     for n, path in enumerate(
         paths
     ):  # blends of a cat and a dog, so that answers are not all certain
-        image = Image.blend(cartoon(False, n), cartoon(True, n), n / 4).resize(size)
+        image = Image.blend(cartoon(False, n), cartoon(True, n), n / 40).resize(size)
         path.write_bytes(encoded(image, path.suffix[1:]))
     assert command("export", run, "--format", kind, "--out", tmp_path / "model").status == 0
     result = python(AROUND.format(RUNTIMES[kind]), tmp_path / "model", *paths)
