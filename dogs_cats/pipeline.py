@@ -10,16 +10,18 @@ from dogs_cats.base import cache, messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config, Data
 from dogs_cats.data.records import Records
-from dogs_cats.inference import submission
+from dogs_cats.inference import results, submission
 from dogs_cats.ingest import store
 from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
+from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images
-from dogs_cats.report import advice, headline
+from dogs_cats.report import advice, headline, page
 from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import RunFolder
-from dogs_cats.runtime import devices, hosts
-from dogs_cats.training import defaults
+from dogs_cats.runtime import devices, hosts, plain_cpu
+from dogs_cats.training import defaults, loop, recovery
+from dogs_cats.training.auto import plans
 from dogs_cats.training.engines.engine import require_estimator
 from dogs_cats.training.hooks import Hook
 from dogs_cats.training.state import Progress, RunState
@@ -39,32 +41,32 @@ def train_and_evaluate(
             if summary := _whole_results(config, saved, run):
                 return _already_finished(config.data, saved.data, run, summary)
         locations.check(config.data)
-        return _train(config, run, devices.start(config.runtime, cluster), hooks, restart)
+        return _train(config, run, _start(config, cluster), hooks, restart)
+
+
+def _start(config: Config, cluster: hosts.Hosts) -> devices.Devices:
+    on_openvino = all(phase.train == "head" and phase.frozen_precision for phase in config.phases)
+    return (plain_cpu.start_lazily if on_openvino else devices.start)(config.runtime, cluster)
 
 
 def _train(
     config: Config, run: RunFolder, on: devices.Devices, hooks: Sequence[Hook], restart: bool
 ) -> dict[str, Any]:
-    from dogs_cats.inference import results  # these need TensorFlow to have started
-    from dogs_cats.predictors.extractor import Extractor
-    from dogs_cats.report import page
-    from dogs_cats.training import loop
-
     started, extractor = time.monotonic(), Extractor(on)
     records = store.prepare_records(config.data)
-    messages.say(
-        f"{store.describe(records)}. {config.model.name} on {on.description}, {on.precision}."
-    )
+    precision = f", {on.precision}" if on.strategy else ""
+    messages.say(f"{store.describe(records)}. {config.model.name} on {on.description}{precision}.")
     config = defaults.chosen(config, len(records.splits["train"]), on.count)
     loop.check_phases(config.phases, records, on)
+    plans.check_candidates(config, records.classes)
     submission.check_template(records)
     if on.hosts.from_chief(lambda: records.manifest["digest"]) != records.manifest["digest"]:
         raise UserError("data.source holds other images here than on the chief. Give all the same.")
     state = on.hosts.from_chief(lambda: _open(config, run, records, restart))
 
-    loop.run_phases(config, records, extractor, run, state, hooks)
+    loop.run_phases(config, records, extractor, run, state, hooks, started)
     assert state.best is not None
-    best, tested = state.best.classifier, None
+    best, tested = state.best.predictor, None
     if records.splits["test"]:
         tested = best.probabilities(Images.of_split(records, "test"), extractor)
     summary = results.summarize(
@@ -103,8 +105,13 @@ def _resolved(config: Config) -> Config:
                 raise UserError(
                     f"data.{key} is a file that this run overwrites. Give a copy of it."
                 )
-    model = config.model.model_copy(update={"weights": pretrained.absolute(config.model.weights)})
+    candidates = tuple(map(_with_absolute_weights, config.model.candidates))
+    model = _with_absolute_weights(config.model).model_copy(update={"candidates": candidates})
     return config.model_copy(update={"data": data, "model": model})
+
+
+def _with_absolute_weights(choice: Any) -> Any:
+    return choice.model_copy(update={"weights": pretrained.absolute(choice.weights)})
 
 
 def _whole_results(config: Config, saved: Config, run: RunFolder) -> dict[str, Any] | None:
@@ -131,8 +138,6 @@ def _already_finished(
 
 def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> RunState:
     """The state to go on from. The folder changes only once nothing more can be refused."""
-    from dogs_cats.training import recovery  # needs TensorFlow to have started
-
     state = None
     if not restart and run.config.exists():
         run.check_records(records.manifest["digest"])
@@ -140,7 +145,8 @@ def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> Ru
     if state:
         outputs.prepare_to_replace(run)
     else:
-        model, trained_here = pretrained.initial_model(config.model, records.classes, config.seed)
+        first = config.model.options[0]
+        model, trained_here = pretrained.initial_model(first, records.classes, config.seed)
         state = RunState(model, Progress(saw_labels=trained_here))
         has_results = run.model.exists() or run.summary.exists()
         if has_results and not restart:

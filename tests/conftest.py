@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from dogs_cats import cli, load_config, train_and_evaluate
 from dogs_cats.config import Runtime
+from dogs_cats.models.architectures import transformer
 from dogs_cats.runtime import devices
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -48,6 +49,12 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("own_cache")
     monkeypatch.setenv("DOGS_CATS_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def tiny_transformer(monkeypatch):
+    """Makes `dinov2_small` four narrow blocks."""
+    monkeypatch.setitem(transformer._DESIGNS, "dinov2_small", transformer._Design(64, 4, 3))
 
 
 @pytest.fixture

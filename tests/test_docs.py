@@ -24,10 +24,14 @@ def blocks(language, *names):
     ]
 
 
+def shown(default):
+    return json.dumps(default, default=lambda model: model.name).replace('"', "")
+
+
 def test_the_reference_has_every_setting_with_its_default_and_description_and_every_preset():
     chosen = [f"phases.N.{key}" for key in Phase.CHOSEN]
     wanted = [
-        f"| `{key}` | `{json.dumps(field.default).replace(chr(34), '')}`{'*' * (key in chosen)} | {field.description} |"
+        f"| `{key}` | `{shown(field.default)}`{'*' * (key in chosen)} | {field.description} |"
         for key, field in settings()
     ]
     rows = [line for line in PAGES["configuration.md"].splitlines() if line.startswith("| `")]

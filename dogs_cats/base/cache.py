@@ -20,7 +20,7 @@ import platformdirs
 
 from dogs_cats.base import messages, signals
 
-KINDS = ("records", "features", "downloads", "drawn")
+KINDS = ("records", "features", "backbones", "downloads", "drawn")
 # DOGS_CATS_CACHE may name a folder that also holds the user's files, so only these are ours.
 _OUR_NAME = re.compile(r"\.?(?P<key>[0-9a-f]{24})(\.old)?(\.partial)?|cartoons-\d+-\d+\.zip")
 _held_until_exit: dict[Path, filelock.BaseFileLock] = {}

@@ -2,15 +2,17 @@
 
 from dogs_cats.config.data import Data, Schema, Submission
 from dogs_cats.config.layout import Rule
-from dogs_cats.config.settings import Config, ModelChoice, Phase, Runtime, View
-from dogs_cats.config.values import Precision, Section
+from dogs_cats.config.settings import Config, ModelChoice, Phase, Pretrained, Runtime, View
+from dogs_cats.config.values import FrozenPrecision, Precision, Section
 
 __all__ = [
     "Config",
     "Data",
+    "FrozenPrecision",
     "ModelChoice",
     "Phase",
     "Precision",
+    "Pretrained",
     "Rule",
     "Runtime",
     "Schema",

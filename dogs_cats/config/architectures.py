@@ -17,11 +17,14 @@ class Architecture:
     module: str
     """The module whose `layers(kit, x, name)` builds it."""
     imagenet_repo: str | None = None
-    """On Hugging Face; `{name}` stands for the model's name."""
+    """Its publisher's weights on Hugging Face. `{name}` stands for the model's name, and `{size}`
+    for that name's last word."""
     stages: tuple[str, ...] = STAGES
     mean: Colour = IMAGENET_MEAN
     deviation: Colour = IMAGENET_DEVIATION
     image_size: int = 224
+    patch_size: int = 0
+    """The side of a transformer's patches, in pixels; 0 for a convolutional network."""
 
 
 _HERE = "dogs_cats.models.architectures"
@@ -32,6 +35,8 @@ ARCHITECTURES = [
     Architecture("resnet200|resnet(18|34|50|101|152|200)_v2", "resnet200; any of those with _v2", f"{_HERE}.resnet"),
     Architecture(f"cifar_resnet({_CIFAR_DEPTHS})(_v2)?", "cifar_resnetN or cifar_resnetN_v2, where N is 6n+2 (8, 14, 20, ...)", f"{_HERE}.resnet", stages=STAGES[:3], image_size=32),  # noqa: E501
     Architecture("inception_v1", "inception_v1", f"{_HERE}.inception"),
+    Architecture("dinov2_(small|base|large)", "dinov2_small, dinov2_base or dinov2_large", f"{_HERE}.transformer", "facebook/dinov2-{size}", patch_size=14),  # noqa: E501
+    Architecture("vit_base", "vit_base", f"{_HERE}.transformer", "google/vit-base-patch16-224", mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5), patch_size=16),  # noqa: E501
 ]
 # fmt: on
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from dogs_cats.base import messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.yaml_text import KeyPath
-from dogs_cats.config import Config, Rule, Section, View
+from dogs_cats.config import Config, Pretrained, Rule, Section, View
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -47,6 +47,8 @@ def load_config(config: str | Path | None, overrides: Iterable[str] = ()) -> Con
             messages.warn(
                 f"phases.{index}: `train: {phase.train}` does not use {', '.join(unused)}."
             )
+    if unused := sorted(loaded.model.unused_keys() & loaded.model.model_fields_set):
+        messages.warn(f"model: only `name: auto` uses {', '.join(unused)}.")
     return loaded
 
 
@@ -156,6 +158,8 @@ def _nearest(key: KeyPath) -> str:
     known += [[name] for name in Config.model_fields] + [["data", "schema"]]
     if "eval_views" in key[:-1]:
         known = [[*key[:-1], name] for name in View.model_fields]
+    if "candidates" in key[:-1]:
+        known = [[*key[:-1], name] for name in Pretrained.model_fields]
     if "layout" in key[:-1]:
         known = [[*key[:-1], name] for name in Rule.model_fields]
 

@@ -14,6 +14,7 @@ from dogs_cats.config.data import Data, Submission
 from dogs_cats.config.values import (
     BelowOne,
     Count,
+    FrozenPrecision,
     ImageSize,
     Number,
     PathText,
@@ -25,18 +26,68 @@ from dogs_cats.config.values import (
     listed,
 )
 
+AUTO = "auto"
 
-class ModelChoice(Section):
-    name: str = "resnet50"
-    """The architecture: `resnet18`, `resnet50_v2`, `cifar_resnet20`, `inception_v1`, ..."""
+
+class Pretrained(Section):
+    """An architecture, and the weights that it starts from."""
+
+    name: str
     weights: PathText | None = "imagenet"
-    """`imagenet`, null (random), a Hugging Face repo, a `.safetensors` file or an earlier run."""
 
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
         architecture(name)
         return name
+
+
+def _each_named(value: Any) -> Any:
+    return [{"name": each} if isinstance(each, str) else each for each in listed(value)]
+
+
+class ModelChoice(Section):
+    name: str = "resnet50"
+    """The architecture: `resnet18`, `dinov2_small`, `cifar_resnet20`, ...; or `auto`, to choose one."""
+    weights: PathText | None = "imagenet"
+    """`imagenet` (its publisher's), null (random), a Hugging Face repo, a `.safetensors` file or an earlier run."""
+    candidates: Annotated[
+        tuple[Pretrained, ...], Field(min_length=1), BeforeValidator(_each_named)
+    ] = tuple(
+        Pretrained(name=name)
+        for name in ("resnet18", "dinov2_small", "dinov2_base", "dinov2_large")
+    )
+    """What `auto` chooses from, the fastest first. Each is a name, or `{name, weights}`."""
+    time_budget_seconds: Positive | None = None
+    """How long an `auto` run may take. Null tries two candidates, and on a GPU any more that are quick."""
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return name if name == AUTO else Pretrained._known(name)
+
+    @model_validator(mode="after")
+    def _suits_auto(self) -> Self:
+        if self.is_auto and self.weights != "imagenet":
+            raise ValueError(
+                "`name: auto` chooses the weights too. To use these, also set model.name to "
+                "their architecture, or list them in model.candidates"
+            )
+        return self
+
+    @property
+    def is_auto(self) -> bool:
+        return self.name == AUTO
+
+    @property
+    def options(self) -> tuple[Pretrained, ...]:
+        """Every model that the run may train."""
+        if self.is_auto:
+            return self.candidates
+        return (Pretrained(name=self.name, weights=self.weights),)
+
+    def unused_keys(self) -> set[str]:
+        return set() if self.is_auto else {"candidates", "time_budget_seconds"}
 
 
 class View(Section):
@@ -85,6 +136,8 @@ class Phase(Section):
         100.0,
     )
     """The inverse regularisation strengths that cross-validation chooses from."""
+    frozen_precision: Literal["auto", FrozenPrecision] | None = None
+    """Compute features with OpenVINO on a CPU: `int8`, `bfloat16`, `float32` or `auto`. Null uses TensorFlow."""
 
     epochs: Positive = 3.0
     """Passes over the training images; fractions work."""
@@ -156,7 +209,7 @@ class Phase(Section):
 
     def unused_keys(self) -> set[str]:
         """The keys that only the other kind of phase reads."""
-        head = {"folds", "c_values"}
+        head = {"folds", "c_values", "frozen_precision"}
         shared = {"train", "image_size", "eval_crop_fraction", "eval_views", "class_weights"}
         return set(Phase.model_fields) - shared - head if self.train == "head" else head
 
@@ -213,18 +266,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        design = architecture(self.model.name)
-        if self.model.weights == "imagenet" and not design.imagenet_repo:
+        for option in self.model.options:
+            self._check_option(option)
+        if self.model.is_auto and self.phases[0].train != "head":
             raise ValueError(
-                f"model.weights: {self.model.name} has no ImageNet weights. Set model.weights=null "
-                "to train from scratch, or name a .safetensors file or an earlier run"
+                "phases.0.train: model.name=auto chooses its model in a `head` phase, so that "
+                "must come first. Add one, or name a model"
             )
-        for index, phase in enumerate(self.phases):
-            if phase.train not in ("head", "all", *design.stages):
-                raise ValueError(
-                    f"phases.{index}.train: {self.model.name} has no {phase.train}; "
-                    f"its last is {design.stages[-1]}"
-                )
         if self.profile_steps and self.profile_steps[0] > self.profile_steps[1]:
             raise ValueError("profile_steps: should be [first, last], the lower number first")
         if self.engine == "estimator" and self.runtime.xla:
@@ -234,10 +282,31 @@ class Config(Section):
             )
         return self
 
+    def _check_option(self, option: Pretrained) -> None:
+        design = architecture(option.name)
+        if option.weights == "imagenet" and not design.imagenet_repo:
+            key = "candidates.N.weights" if self.model.is_auto else "weights"
+            raise ValueError(
+                f"model.{key}: {option.name} has no ImageNet weights. Set model.{key}=null "
+                "to train from scratch, or name a .safetensors file or an earlier run"
+            )
+        for index, phase in enumerate(self.phases):
+            if phase.train not in ("head", "all", *design.stages):
+                raise ValueError(
+                    f"phases.{index}.train: {option.name} has no {phase.train}; "
+                    f"its last is {design.stages[-1]}"
+                )
+            if min(phase.image_size, *(view.size for view in phase.views)) < design.patch_size:
+                raise ValueError(
+                    f"phases.{index}: {option.name} needs images of at least one patch, "
+                    f"{design.patch_size} px"
+                )
+
     def as_dict(self) -> dict[str, Any]:
         """Every setting that has an effect, as plain values."""
         unused = {index: phase.unused_keys() for index, phase in enumerate(self.phases)}
-        content = self.model_dump(mode="json", by_alias=True, exclude={"phases": unused})
+        left_out: Any = {"phases": unused, "model": self.model.unused_keys()}
+        content = self.model_dump(mode="json", by_alias=True, exclude=left_out)
         for saved, phase in zip(content["phases"], self.phases, strict=True):
             if "batch_size" in saved:
                 saved["batch_size"] = phase.batch_size  # JSON mode turns its keys into text

@@ -13,7 +13,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.config import Phase, Submission
 from dogs_cats.data.records import UNLABELLED, Records
 from dogs_cats.inference import submission
-from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors import stored
 from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
 from dogs_cats.runs.held_out import HeldOut
@@ -40,17 +40,18 @@ def held_out_predictions(records: Records, state: RunState) -> HeldOut:
     )
 
 
-def _save_model(classifier: Classifier, record: dict[str, Any], run: RunFolder) -> None:
+def _save_model(predictor: stored.RunPredictor, record: dict[str, Any], run: RunFolder) -> None:
     """Any other model that is there is kept first."""
     try:
-        saved, saved_record = Classifier.load_with_record(run.model)
+        saved, saved_record = stored.load(run)
     except UserError:
         saved, saved_record = None, None
-    if not (saved and saved.predicts_as(classifier)):
+    if not (saved and stored.predict_alike(saved, predictor)):
         outputs.keep(run, run.model)
+        outputs.keep(run, run.small_model)
     elif saved_record is None or json.dumps(saved_record) == json.dumps(record):
         return
-    classifier.save(run.model, record)
+    stored.save(run, predictor, record)
 
 
 def write_results(
@@ -62,18 +63,18 @@ def write_results(
 ) -> list[Path]:
     """`tested` holds the best model's probabilities for the test split. Returns the files."""
     assert state.best is not None
-    classifier, held_out = state.best.classifier, held_out_predictions(records, state)
-    _save_model(classifier, recovery.training_record(state), run)
+    predictor, held_out = state.best.predictor, held_out_predictions(records, state)
+    _save_model(predictor, recovery.training_record(state), run)
     held_out.save(run.held_out)
     heading = ("file", "label", "predicted", "probability")
     tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
-    written = [run.model, run.held_out, run.suspects]
+    written = [run.model, *[run.small_model] * run.small_model.exists(), run.held_out, run.suspects]
     if tested is None:
         messages.say("The source has no test images, so there is no submission.")
-    elif not classifier.classes_named:
+    elif not predictor.classes_named:
         messages.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
     elif submission.wanted(records):
-        submission.write(run.submission, records, tested, classifier, settings)
+        submission.write(run.submission, records, tested, predictor, settings)
         written.append(run.submission)
     else:
         messages.say("The labelled test images repeat their ids, so there is no submission.")
@@ -84,7 +85,7 @@ def beats_prior(phases: Sequence[Phase], records: Records, state: RunState) -> b
     """Whether the kept model is clearly better than guessing by the classes' shares."""
     assert state.best is not None
     held_out = held_out_predictions(records, state)
-    scored, prior = held_out.where(held_out.by_best), np.array(state.best.classifier.prior)
+    scored, prior = held_out.where(held_out.by_best), np.array(state.best.predictor.prior)
     if phases[state.best.evaluation.phase].class_weights:
         prior = np.full(len(prior), 1 / len(prior))
     return metrics.beats_prior(scored.probabilities, scored.labels, prior)
@@ -124,9 +125,11 @@ def summarize(
         "learning_curve": [
             {"images": n, "log_loss": loss} for n, loss in state.progress.learning_curve
         ],
+        "model": state.best.predictor.name,
+        "choice": state.progress.choice,
         "engine": engine,
         "device": on.description,
-        "precision": on.precision,
+        "precision": state.best.predictor.main.precision or on.precision,
         "versions": doctor.versions(),
         "seconds": round(seconds, 1),
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -20,13 +20,11 @@ from dogs_cats.data import images as cleaning
 from dogs_cats.inference import run_records
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.blend import BlendScores
+from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.runs.folder import RunFolder, finished_run
 from dogs_cats.scoring import metrics
 from dogs_cats.scoring.metrics import Scores
-
-if TYPE_CHECKING:
-    from dogs_cats.predictors.extractor import Extractor
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 _IMAGES_IN_HAND = 128
@@ -119,7 +117,7 @@ class TrainedRun:
         return self._loaded.predictor.probabilities(images, self._extractor)
 
     @cached_property
-    def _extractor(self) -> "Extractor":
+    def _extractor(self) -> Extractor:
         return loading.start_extractor(self._folders[0].read_config().runtime)
 
 

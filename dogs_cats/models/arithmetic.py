@@ -35,3 +35,16 @@ def fold_batch_norm(kernel: Any, norm: Sequence[Any], ops: Any = np) -> tuple[An
     gamma, beta, mean, variance = norm
     scale = gamma / ops.sqrt(variance + BATCH_NORM_EPSILON)
     return kernel * scale, beta - mean * scale
+
+
+def bicubic_weights(places: Any, count: int, ops: Any = np) -> Any:
+    """[places, count]: how PyTorch's bicubic resizing mixes `count` values to give one at each place.
+
+    Places run from 0 to 1. Beyond the ends, the first and last values repeat.
+    """
+    taps = np.arange(-2, count + 2)
+    distance = ops.abs(places[:, None] * count - (taps + 0.5).astype(np.float32))
+    near = (1.25 * distance - 2.25) * distance * distance + 1
+    far = -0.75 * (distance - 1) * (distance - 2) * (distance - 2)
+    weights = ops.where(distance <= 1, near, ops.where(distance < 2, far, 0 * far))
+    return weights @ np.eye(count, dtype=np.float32)[taps.clip(0, count - 1)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dogs_cats.config.architectures import Colour, architecture
-from dogs_cats.models.kit import Kit
+from dogs_cats.models.kit import Kit, ShapeKit, Tokens
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,20 @@ class Backbone:
         return cls(**values)
 
     def layers(self, kit: Kit, x: Any) -> Any:
-        """From normalised images to the last feature map."""
+        """From normalised images to the last feature map, or to a transformer's `Tokens`."""
         return importlib.import_module(architecture(self.name).module).layers(kit, x, self.name)
+
+    @property
+    def patch_size(self) -> int:
+        """0 unless it is a transformer."""
+        return architecture(self.name).patch_size
+
+    @property
+    def feature_widths(self) -> tuple[int, ...]:
+        """A head may read the features up to any of these. The last is all of them."""
+        end = self.layers(ShapeKit(), 3)
+        return (
+            (end.stages[-1], end.stages[-1] + sum(end.stages))
+            if isinstance(end, Tokens)
+            else (end,)
+        )

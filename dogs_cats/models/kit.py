@@ -1,8 +1,20 @@
 """The layers that architectures are written against, and a kit of them that only notes shapes."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What a transformer ends in: the tokens after each of its later stages, the class token first.
+
+    Its features are the last class token, and then each stage's mean patch token. Its feature map
+    has the same width, with the last patch tokens in the class token's place.
+    """
+
+    stages: list[Any]
 
 
 class Kit(Protocol):
@@ -24,6 +36,20 @@ class Kit(Protocol):
     def add(self, x: Any, shortcut: Any) -> Any: ...
 
     def concatenate(self, branches: list[Any]) -> Any: ...
+
+    def embed(self, x: Any, width: int, patch_size: int, grid: int) -> Any:
+        """From pixels to tokens. Positions are learned for `grid` patches a side, and stretched."""
+
+    def layer_norm(self, x: Any, name: str, epsilon: float) -> Any:
+        """Layers of one name share their weights."""
+
+    def dense(self, x: Any, name: str, width: int, scale: str | None = None) -> Any:
+        """A linear layer, then the factor for each channel that is named `scale`, if any."""
+
+    def gelu(self, x: Any) -> Any: ...
+
+    def attend(self, x: Any, name: str, heads: int) -> Any:
+        """Self-attention. The linear layer `name` gives queries, keys and values, side by side."""
 
 
 class ShapeKit:
@@ -52,3 +78,28 @@ class ShapeKit:
 
     def concatenate(self, branches: list[int]) -> int:
         return sum(branches)
+
+    def embed(self, x: int, width: int, patch_size: int, grid: int) -> int:
+        self.shapes |= {
+            "patch_embed.proj.weight": (width, x, patch_size, patch_size),
+            "patch_embed.proj.bias": (width,),
+            "cls_token": (width,),
+            "pos_embed": (1 + grid**2, width),
+        }
+        return width
+
+    def layer_norm(self, x: int, name: str, epsilon: float) -> int:
+        self.shapes |= {f"{name}.weight": (x,), f"{name}.bias": (x,)}
+        return x
+
+    def dense(self, x: int, name: str, width: int, scale: str | None = None) -> int:
+        self.shapes |= {f"{name}.weight": (width, x), f"{name}.bias": (width,)}
+        if scale:
+            self.shapes[scale] = (width,)
+        return width
+
+    def gelu(self, x: int) -> int:
+        return x
+
+    def attend(self, x: int, name: str, heads: int) -> int:
+        return self.dense(x, name, 3 * x) // 3

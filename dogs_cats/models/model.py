@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,12 @@ class Model:
     def __deepcopy__(self, memo: object) -> "Model":
         return self  # an Estimator copies its params again and again
 
+    def with_head(self, head: Arrays) -> "Model":
+        """With a head that reads unit features. `head` holds any new `fc.weight` and `fc.bias`."""
+        model = replace(self, weights=self.weights | head, unit_features=True)
+        vars(model)["backbone_digest"] = self.backbone_digest  # hashing a large model takes long
+        return model
+
     def merge_views(self, views: Sequence[Any], ops: Any = np) -> Any:
         return arithmetic.merge_views(views, self.unit_features, ops)
 
@@ -46,19 +52,22 @@ class Model:
 
 
 def weight_shapes(name: str, class_count: int) -> dict[str, tuple[int, ...]]:
-    kit = ShapeKit()
-    width = Backbone.named(name).layers(kit, 3)
+    kit, backbone = ShapeKit(), Backbone.named(name)
+    backbone.layers(kit, 3)
+    width = backbone.feature_widths[-1]
     return kit.shapes | {"fc.weight": (class_count, width), "fc.bias": (class_count,)}
 
 
 def initial_weights(shapes: dict[str, tuple[int, ...]], seed: int) -> Arrays:
-    """He's initialisation, drawn by NumPy so that every engine and version starts alike."""
+    """Drawn by NumPy, so that every engine and version starts alike. Convolutions get He's."""
     random = np.random.default_rng(seed)
     weights = {}
     for name, shape in shapes.items():
         if len(shape) > 1:
-            deviation = 0.01 if name == "fc.weight" else (2 / np.prod(shape[1:])) ** 0.5
+            deviation = (2 / np.prod(shape[1:])) ** 0.5 if len(shape) == 4 else 0.02
+            deviation = 0.01 if name == "fc.weight" else deviation
             weights[name] = random.standard_normal(shape, np.float32) * np.float32(deviation)
         else:
-            weights[name] = np.full(shape, name.endswith((".weight", ".running_var")), np.float32)
+            is_factor = name.endswith((".weight", ".running_var", ".gamma"))
+            weights[name] = np.full(shape, is_factor, np.float32)
     return weights

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from dogs_cats.models import arithmetic
+from dogs_cats.models import arithmetic, transformer_layers
 from dogs_cats.models.arithmetic import BATCH_NORM_EPSILON
-from dogs_cats.models.kit import NORM_PARTS
+from dogs_cats.models.kit import NORM_PARTS, Tokens
 from dogs_cats.models.model import Arrays, Model
 
 TENSOR_OPS = getattr(keras, "ops", keras.backend)
@@ -26,6 +26,7 @@ Norm = Literal["batch", "moving", "folded"]
 @dataclass(frozen=True)
 class Outputs:
     feature_map: Any
+    """[images, rows, columns, width], or a transformer's [images, patches, width]."""
     features: Any
     logits: Any
     statistics: dict[str, Any]
@@ -55,7 +56,10 @@ class Network:
         scale, offset = 1 / deviation, -mean / deviation
         x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
         x = feature_map = model.backbone.layers(kit, x)
-        features = layers.GlobalAveragePooling2D(dtype="float32")(x)
+        if isinstance(x, Tokens):
+            feature_map, features = transformer_layers.Readout(dtype="float32")(x.stages)
+        else:
+            features = layers.GlobalAveragePooling2D(dtype="float32")(x)
         head = _Head(len(model.weights["fc.bias"]), model.unit_features)
         self.keras_model = keras.Model(
             images, [feature_map, features, head(features), *kit.statistics.values()]
@@ -142,6 +146,7 @@ class _KerasKit:
         self.statistics: dict[str, Any] = {}
         self.folded: dict[str, str] = {}
         self.transforms: dict[str, Callable[[np.ndarray], Any]] = {}
+        self._layer_norms: dict[str, Any] = {}
 
     @property
     def _trains(self) -> bool:
@@ -228,3 +233,44 @@ class _KerasKit:
 
     def concatenate(self, branches: list[Any]) -> Any:
         return layers.Concatenate(dtype=self._dtype)(branches)
+
+    def _add(self, variables: dict[str, Any]) -> None:
+        self.variables |= {name: _plain(variable) for name, variable in variables.items()}
+        if self._trains:
+            self.trainable += [name for name in variables if name not in self.trainable]
+
+    def embed(self, x: Any, width: int, patch_size: int, grid: int) -> Any:
+        name, options = "patch_embed.proj", {"kernel_initializer": "zeros", "dtype": self._dtype}
+        project = layers.Conv2D(width, patch_size, patch_size, name=name, **options)
+        place = transformer_layers.Positions(grid, dtype=self._dtype)
+        x = place(project(x))
+        self._add({f"{name}.weight": project.kernel, f"{name}.bias": project.bias})
+        self._add({"cls_token": place.class_token, "pos_embed": place.table})
+        return x
+
+    def layer_norm(self, x: Any, name: str, epsilon: float) -> Any:
+        if name not in self._layer_norms:
+            self._layer_norms[name] = layers.LayerNormalization(
+                epsilon=epsilon, name=name, dtype="float32"
+            )
+        layer = self._layer_norms[name]
+        x = layer(x)
+        self._add({f"{name}.weight": layer.gamma, f"{name}.bias": layer.beta})
+        return x
+
+    def dense(self, x: Any, name: str, width: int, scale: str | None = None) -> Any:
+        layer = layers.Dense(width, kernel_initializer="zeros", name=name, dtype=self._dtype)
+        x = layer(x)
+        self._add({f"{name}.weight": layer.kernel, f"{name}.bias": layer.bias})
+        if scale:
+            factors = transformer_layers.Scale(name=scale, dtype=self._dtype)
+            x = factors(x)
+            self._add({scale: factors.gamma})
+        return x
+
+    def gelu(self, x: Any) -> Any:
+        return layers.Activation(transformer_layers.gelu, dtype=self._dtype)(x)
+
+    def attend(self, x: Any, name: str, heads: int) -> Any:
+        x = self.dense(x, name, 3 * x.shape[-1])
+        return transformer_layers.Attention(heads, dtype=self._dtype)(x)

@@ -10,16 +10,19 @@ import numpy as np
 
 from dogs_cats.base import files, tensor_files
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import ModelChoice
+from dogs_cats.config import ModelChoice, Pretrained
 from dogs_cats.config.architectures import architecture
 from dogs_cats.models import published
+from dogs_cats.models.architectures import transformer
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> tuple[Model, bool]:
+def initial_model(
+    choice: ModelChoice | Pretrained, classes: tuple[str, ...], seed: int
+) -> tuple[Model, bool]:
     """The model, and whether a run of this program trained it.
 
     The head is new, unless it comes from an earlier run with the same classes.
@@ -35,6 +38,8 @@ def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> t
             f"model.weights: {path} is not a readable .safetensors file ({error}). "
             "Fetch it again; PyTorch's and Keras's own formats are not read."
         ) from None
+    if architecture(choice.name).patch_size:
+        stored = transformer.from_published(stored)
     backbone = {name: shape for name, shape in shapes.items() if not name.startswith("fc.")}
     found = {
         n: a.shape for n, a in stored.items() if not re.match(r"fc\.|.*num_batches_tracked", n)
@@ -52,13 +57,17 @@ def initial_model(choice: ModelChoice, classes: tuple[str, ...], seed: int) -> t
         if keeps_head
         else initial_weights({n: shapes[n] for n in shapes if n not in backbone}, seed)
     )
-    weights = {name: stored[name].astype(np.float32) for name in shapes if name not in new_head}
+    weights = {
+        name: stored[name].astype(np.float32, copy=False) for name in shapes if name not in new_head
+    }
     unit_features = keeps_head and description["unit_features"]
     model = Model(_backbone(choice, path, description), weights | new_head, unit_features)
     return model, bool(description)
 
 
-def _backbone(choice: ModelChoice, path: Path, description: dict[str, Any]) -> Backbone:
+def _backbone(
+    choice: ModelChoice | Pretrained, path: Path, description: dict[str, Any]
+) -> Backbone:
     """With the normalisation that the weights in `path` were trained with."""
     if description:  # a run of this program
         return Backbone.restored(choice.name, description.get("backbone"))
@@ -79,7 +88,7 @@ def _backbone(choice: ModelChoice, path: Path, description: dict[str, Any]) -> B
 
 
 def _imagenet_repo(name: str) -> str:
-    return str(architecture(name).imagenet_repo).format(name=name)
+    return str(architecture(name).imagenet_repo).format(name=name, size=name.rpartition("_")[2])
 
 
 def absolute(weights: str | None) -> str | None:
@@ -89,7 +98,7 @@ def absolute(weights: str | None) -> str | None:
     return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)
 
 
-def weights_file(choice: ModelChoice) -> Path:
+def weights_file(choice: ModelChoice | Pretrained) -> Path:
     assert choice.weights is not None
     if choice.weights == "imagenet":
         return _download(_imagenet_repo(choice.name))

@@ -18,6 +18,10 @@ _Mean = Annotated[float, Field(ge=0, le=1)]
 _Spread = Annotated[float, Field(gt=0, le=1)]
 
 
+class DownloadError(UserError):
+    """Published weights could not be fetched."""
+
+
 class _Preprocessing(BaseModel):
     """As timm writes it in `config.json`, or Transformers in `preprocessor_config.json`."""
 
@@ -103,7 +107,7 @@ def from_hub(repo: str, name: str) -> Path | None:
             raise
         if name != WEIGHTS_FILE:
             return None
-        raise UserError(
+        raise DownloadError(
             f"model.weights: could not download {repo} ({type(error).__name__}). Check the name "
             "and the network, or set HF_ENDPOINT to a mirror. Or fetch "
             f"https://huggingface.co/{repo}/resolve/main/{name} and its config.json elsewhere, "

@@ -1,5 +1,7 @@
 """The predictor that is one model, as kept in a run's `model.safetensors`."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 
 from dogs_cats.base import tensor_files
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import View
+from dogs_cats.config import FrozenPrecision, View
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.predictor import Images
@@ -17,6 +19,11 @@ from dogs_cats.scoring import calibration
 
 if TYPE_CHECKING:
     from dogs_cats.predictors.extractor import Extractor
+
+REWRITE_MODEL = (
+    "Run the training command again: it writes the model anew from the checkpoints, or without "
+    "them trains again."
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,18 @@ class Classifier:
     """Whether a `head` phase made it, in which case its features are worth caching."""
     label_numbers: dict[str, int]
     pixel_range: tuple[float, float] | None
+    precision: FrozenPrecision | None = None
+    """That in which OpenVINO computed the features for its head. None if TensorFlow did."""
+
+    def _features(self, images: Images, extractor: "Extractor") -> np.ndarray:
+        return extractor.features(self.model, self.views, images, self.from_head, self.precision)
+
+    def logits(self, images: Images, extractor: "Extractor") -> np.ndarray:
+        """Before calibration."""
+        return self.model.logits(self._features(images, extractor))
 
     def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
-        return self.of_features(extractor.features(self.model, self.views, images, self.from_head))
+        return self.of_features(self._features(images, extractor))
 
     def of_features(self, features: Any, ops: Any = np) -> Any:
         """The probabilities for features that are already averaged over the views."""
@@ -43,9 +59,18 @@ class Classifier:
     def activation_maps(
         self, images: Images, classes: Sequence[int], extractor: "Extractor"
     ) -> tuple[np.ndarray, np.ndarray]:
-        pixels, maps = extractor.feature_maps(self.model, self.views[0], images)
+        pixels, maps = extractor.feature_maps(self.model, self.views[0], images, self.precision)
         head = self.model.weights["fc.weight"]
         return pixels, np.einsum("nhwc,nc->nhw", maps, (head - head.mean(axis=0))[list(classes)])
+
+    @property
+    def name(self) -> str:
+        return self.model.backbone.name
+
+    @property
+    def main(self) -> "Classifier":
+        """The model that `model.safetensors` holds, and that further training starts from."""
+        return self
 
     def exportable(self) -> "Classifier":
         return self
@@ -63,6 +88,7 @@ class Classifier:
             "from_head": self.from_head,
             "label_numbers": self.label_numbers,
             "pixel_range": self.pixel_range,
+            "precision": self.precision,
         }
 
     @classmethod
@@ -78,29 +104,32 @@ class Classifier:
             description["from_head"],
             label_numbers=description.get("label_numbers", {}),
             pixel_range=tuple(description.get("pixel_range") or ()) or None,
+            precision=description.get("precision"),
         )
 
-    def save(self, path: Path, record: dict[str, Any] | None = None) -> None:
-        """`record` tells how it was trained."""
-        tensor_files.write(path, self.model.weights, self.description() | {"training": record})
-
-    def predicts_as(self, other: "Classifier") -> bool:
-        ours, theirs = self.model.weights, other.model.weights
-        return self.description() == other.description() and all(
-            np.array_equal(ours[name], theirs[name]) for name in ours
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two classifiers only if they predict alike."""
+        digest = hashlib.sha256(
+            json.dumps([self.description(), self.model.backbone_digest]).encode()
         )
+        for name in ("fc.weight", "fc.bias"):
+            digest.update(np.ascontiguousarray(self.model.weights[name]).data)
+        return digest.hexdigest()
+
+    def save(self, path: Path, **notes: object) -> None:
+        tensor_files.write(path, self.model.weights, self.description() | notes)
 
     @classmethod
     def load(cls, path: Path) -> "Classifier":
-        return cls.load_with_record(path)[0]
+        return cls.load_with_notes(path)[0]
 
     @classmethod
-    def load_with_record(cls, path: Path) -> tuple["Classifier", dict[str, Any] | None]:
+    def load_with_notes(cls, path: Path) -> tuple["Classifier", dict[str, Any]]:
         try:
             weights, description = tensor_files.read(path)
-            return cls.described(weights, description), description.get("training")
-        except (FileNotFoundError, tensor_files.DamagedFileError, KeyError) as error:
-            raise UserError(
-                f"{path} is damaged ({error}). Run the training command again: it writes the "
-                "model anew from the checkpoints, or without them trains again."
-            ) from None
+            return cls.described(weights, description), description
+        except FileNotFoundError:
+            raise UserError(f"{path} is missing. {REWRITE_MODEL}") from None
+        except (tensor_files.DamagedFileError, KeyError) as error:
+            raise UserError(f"{path} is damaged ({error}). {REWRITE_MODEL}") from None

@@ -1,80 +1,127 @@
-"""The frozen forward pass: from encoded images to features, on every device."""
+"""From encoded images to features: what is known already, and which runner computes the rest."""
 
-import functools
 import itertools
-import os
-from collections.abc import Generator, Iterable, Sequence
+import time
+from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from dogs_cats.base import messages
-from dogs_cats.base.parallel import parallel_map
-from dogs_cats.config import View
-from dogs_cats.data import augmentation
-from dogs_cats.models.backbone import Backbone
+from dogs_cats.config import FrozenPrecision, View
 from dogs_cats.models.model import Model
-from dogs_cats.models.network import Network
+from dogs_cats.models.openvino import library
 from dogs_cats.predictors.feature_cache import IMAGES_PER_FILE, FeatureCache
+from dogs_cats.predictors.openvino_runner import OpenVinoRunners
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.runtime import devices
 from dogs_cats.runtime.devices import Devices
 
-_DECODED_AT_ONCE = 8
+if TYPE_CHECKING:
+    from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 
 
-class Extractor:
-    """Keeps one network for each backbone, which takes in turn the weights of its models."""
-
-    def __init__(self, on: Devices) -> None:
-        self.devices = on
-        self._networks: dict[Backbone, _FrozenNetwork] = {}
-
-    def batch_size(self, view: View) -> int:
-        """For each device. A CPU does best on what fits its cache, and a GPU on a lot."""
-        at_224 = 128 if self.devices.on_gpu else 8
-        suited = int(np.clip(at_224 * (224 / view.size) ** 2, at_224 // 2, at_224 * 8))
-        return self.devices.runtime.inference_batch_size or 1 << (suited.bit_length() - 1)
+class Runner(Protocol):
+    def arithmetic(self, view: View) -> list[object]:
+        """All but the weights and the image that could change a feature's last bit."""
 
     def features(
-        self, model: Model, views: Sequence[View], images: Images, cached: bool
-    ) -> np.ndarray:
-        """[images, width], averaged over `views`. `cached` keeps those of records on disk."""
-        for view in views:
-            if (key := (model.backbone_digest, view)) not in images.features:
-                images.features[key] = self._of_view(model, view, images, cached)
-        return model.merge_views([images.features[model.backbone_digest, view] for view in views])
+        self, model: Model, view: View, images: Images, rows: list[int]
+    ) -> Generator[np.ndarray, None, None]:
+        """Those of each of `rows` in turn."""
 
     def feature_maps(
         self, model: Model, view: View, images: Images
     ) -> tuple[np.ndarray, np.ndarray]:
         """For a few images: their pixels in `view`, never mirrored, and the last layer's output."""
-        pixels = _pixels(images, view, range(len(images)))
-        maps = self._network(model).network(tf.constant(pixels)).feature_map
-        return pixels, tf.cast(maps, tf.float32).numpy()
 
-    def _arithmetic(self, view: View) -> list[object]:
-        on = self.devices
-        # Plain float32 on a CPU gives an image the same bits in any batch. Elsewhere the kernels
-        # are chosen by the batch's shape, which is why cached features come from full batches.
-        shape = None if on.tiled else self.batch_size(view)
-        one_dnn = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
-        return [on.on_gpu, on.precision, on.xla, shape, tf.__version__, one_dnn]
 
-    def _of_view(self, model: Model, view: View, images: Images, cached: bool) -> np.ndarray:
-        hosts, known, store = self.devices.hosts, {}, None
-        if cached and images.split:
-            store = FeatureCache(model, view, self._arithmetic(view))
-            known = hosts.from_chief(partial(store.read, images.digests))
+class Extractor:
+    """A `precision` of None means TensorFlow. Any other asks for OpenVINO, where that can run."""
+
+    def __init__(self, on: Devices) -> None:
+        self.devices = on
+        self.seconds_per_image: float | None = None
+        """As measured on the last few dozen or more images that were computed."""
+        self._openvino = OpenVinoRunners(on.runtime.intra_op_threads)
+
+    @cached_property
+    def _tensorflow(self) -> "TensorFlowRunner":
+        on = self.devices if self.devices.strategy else devices.start(self.devices.runtime)
+        from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
+
+        return TensorFlowRunner(on)
+
+    @cached_property
+    def _can_use_openvino(self) -> bool:
+        if self.devices.on_gpu or self.devices.count > 1:
+            return False
+        if not library.is_installed():
+            messages.warn(
+                "OpenVINO does not load, so TensorFlow computes the features, more slowly."
+            )
+        return library.is_installed()
+
+    def choose_precision(
+        self, model: Model, views: Sequence[View], images: Images, wanted: str | None
+    ) -> FrozenPrecision | None:
+        """For a phase's `frozen_precision`: the one that passes its checks on a few of `images`."""
+        if wanted is None or not self._can_use_openvino:
+            return None
+        return self._openvino.choose(model, views, images, wanted)
+
+    def forget(self, model: Model) -> None:
+        """Frees the memory that running `model` took."""
+        self._openvino.forget(model)
+
+    def _runner(self, model: Model, view: View, precision: FrozenPrecision | None) -> Runner:
+        if precision and self._can_use_openvino:
+            return self._openvino.runner(model, view, precision)
+        return self._tensorflow
+
+    def features(
+        self,
+        model: Model,
+        views: Sequence[View],
+        images: Images,
+        cached: bool,
+        precision: FrozenPrecision | None = None,
+    ) -> np.ndarray:
+        """[images, width], averaged over `views`. `cached` keeps those of records on disk."""
+        return model.merge_views(
+            [self._of_view(model, v, images, cached, precision) for v in views]
+        )
+
+    def feature_maps(
+        self, model: Model, view: View, images: Images, precision: FrozenPrecision | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For a few images: their pixels in `view`, and [images, rows, columns, width]."""
+        pixels, maps = self._runner(model, view, precision).feature_maps(model, view, images)
+        if patch := model.backbone.patch_size:
+            maps = maps.reshape(len(maps), view.size // patch, view.size // patch, -1)
+        return pixels, maps
+
+    def _of_view(
+        self,
+        model: Model,
+        view: View,
+        images: Images,
+        cached: bool,
+        precision: FrozenPrecision | None,
+    ) -> np.ndarray:
+        hosts, runner, store = self.devices.hosts, self._runner(model, view, precision), None
+        known = images.features.setdefault((model.backbone_digest, view, precision), {})
+        missing = [digest for digest in images.digests if digest not in known]
+        if missing and cached and images.split:
+            store = FeatureCache(model, view, runner.arithmetic(view))
+            known |= hosts.from_chief(partial(store.read, missing))
+            if reused := sum(digest in known for digest in missing):
+                messages.say(f"Reusing the cached features of {reused:,} {images.split} images")
         # By digest, so that copies of one image are computed once.
         rows = list({d: row for row, d in enumerate(images.digests) if d not in known}.values())
-        if known:
-            reused = sum(digest in known for digest in images.digests)
-            messages.say(f"Reusing the cached features of {reused:,} {images.split} images")
-        with closing(self._computed(model, view, images, rows)) as computed:
+        with closing(self._computed(runner, model, view, images, rows)) as computed:
             while part := dict(itertools.islice(computed, IMAGES_PER_FILE)):
                 if store and hosts.is_chief:
                     store.add(part)
@@ -82,88 +129,20 @@ class Extractor:
         return np.stack([known[digest] for digest in images.digests])
 
     def _computed(
-        self, model: Model, view: View, images: Images, rows: list[int]
+        self, runner: Runner, model: Model, view: View, images: Images, rows: list[int]
     ) -> Generator[tuple[bytes, np.ndarray], None, None]:
-        """The digest and the features of each of `rows`."""
         if not rows:
             return
-        size, count = self.batch_size(view), self.devices.count
-        if not images.split:  # a lone photo should not wait for a whole batch of padding
-            size = min(size, 1 << (-(-len(rows) // count) - 1).bit_length())
-        padded = np.resize(rows, (-(-len(rows) // (size * count)), count * size))
-        title = f"Features of {images.split} images ({view})"
+        title = f"Features of {images.split} images ({model.backbone.name}, {view})"
+        started = None
         with (
             messages.progress(title, len(rows)) if images.split else nullcontext() as advance,
-            closing(self._batches(images, view, padded)) as batches,
+            closing(runner.features(model, view, images, rows)) as computed,
         ):
-            for start, batch in zip(range(0, len(rows), size * count), batches, strict=True):
-                digests = [images.digests[row] for row in rows[start : start + size * count]]
-                features = self._forward(model, view, batch)[: len(digests)]
+            for row, features in zip(rows, computed, strict=True):
+                started = started or time.monotonic()  # the first also waited for the network
                 if advance:
-                    advance(len(digests))
-                yield from zip(digests, features, strict=True)
-
-    def _batches(self, images: Images, view: View, rows: np.ndarray) -> Generator[Any, None, None]:
-        """`rows` is [batches, images over all hosts]. Each host decodes only its own share."""
-        on, local = self.devices, len(self.devices.names)
-        own = np.split(rows, on.hosts.count, axis=1)[on.hosts.index]
-        starts = range(0, own.shape[1], _DECODED_AT_ONCE)
-        parts = [batch[start : start + _DECODED_AT_ONCE] for batch in own for start in starts]
-        threads = on.runtime.num_preprocessing_threads
-        _decoder(view.size, view.crop_fraction)  # traced here, and not by every thread at once
-        with closing(parallel_map(partial(_pixels, images, view), parts, 1, threads)) as decoded:
-            for _ in own:
-                shares = np.split(np.concatenate([next(decoded) for _ in starts]), local)
-                yield on.strategy.experimental_distribute_values_from_function(
-                    lambda context, shares=shares: tf.constant(
-                        shares[context.replica_id_in_sync_group % local]
-                    )
-                )
-
-    def _forward(self, model: Model, view: View, batch: Any) -> np.ndarray:
-        smaller = max(1, self.batch_size(view) // 2)
-        with devices.explained(self.devices.hosts, f"runtime.inference_batch_size={smaller}"):
-            network = self._network(model)
-            self.devices.hosts.check_signals()
-            return network.features(batch, view.flip).numpy()
-
-    def _network(self, model: Model) -> "_FrozenNetwork":
-        frozen = self._networks.get(model.backbone)
-        if frozen is None or frozen.network.is_stale:
-            frozen = self._networks[model.backbone] = _FrozenNetwork(model, self.devices)
-        if frozen.digest != model.backbone_digest:
-            frozen.network.assign(model.weights)
-            frozen.digest = model.backbone_digest
-        return frozen
-
-
-class _FrozenNetwork:
-    def __init__(self, model: Model, on: Devices) -> None:
-        with on.strategy.scope():
-            network = self.network = Network(model, precision=on.precision, tiled=on.tiled)
-        self.digest = ""  # of the weights that it holds
-
-        @tf.function(jit_compile=on.xla, autograph=False)
-        def on_device(images: tf.Tensor, flip: bool) -> tf.Tensor:
-            return network(tf.reverse(images, [2]) if flip else images).features
-
-        @tf.function(autograph=False)
-        def everywhere(images: Any, flip: bool) -> tf.Tensor:
-            return on.strategy.gather(on.strategy.run(partial(on_device, flip=flip), (images,)), 0)
-
-        self.features = everywhere
-
-
-@functools.cache
-def _decoder(size: int, crop_fraction: float | None) -> Any:
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def decode(encoded: tf.Tensor) -> tf.Tensor:
-        return augmentation.centre_images(encoded, size, crop_fraction)
-
-    return decode.get_concrete_function()
-
-
-def _pixels(images: Images, view: View, rows: Iterable[int]) -> np.ndarray:
-    with tf.device("/CPU:0"):
-        encoded = tf.constant([images.read(row) for row in rows])
-        return _decoder(view.size, view.crop_fraction)(encoded).numpy()
+                    advance(1)
+                yield images.digests[row], features
+        if started and len(rows) >= 32:
+            self.seconds_per_image = (time.monotonic() - started) / len(rows)

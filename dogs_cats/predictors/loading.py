@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Runtime
-from dogs_cats.predictors import blend
+from dogs_cats.predictors import blend, stored
 from dogs_cats.predictors.blend import Blend, BlendScores
-from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Predictor
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.runtime import devices
-
-if TYPE_CHECKING:
-    from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.runtime import plain_cpu
+from dogs_cats.runtime.hosts import Hosts
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Loaded:
 
 
 def load(runs: Sequence[RunFolder]) -> Loaded:
-    members = tuple(Classifier.load(run.model) for run in runs)
+    members = tuple(stored.load(run)[0] for run in runs)
     if len(runs) == 1:
         return Loaded(members[0], lambda: HeldOut.load(runs[0].held_out))
     for run, member in zip(runs, members, strict=True):
@@ -50,9 +47,7 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
     return Loaded(Blend(members, fit.scale), lambda: fit.held_out, fit.scores)
 
 
-def start_extractor(trained_on: Runtime) -> "Extractor":
+def start_extractor(trained_on: Runtime) -> Extractor:
     """On this machine's devices, which need not be those that trained the run."""
-    on = devices.start(Runtime(inference_batch_size=trained_on.inference_batch_size))
-    from dogs_cats.predictors.extractor import Extractor  # needs TensorFlow to have started
-
-    return Extractor(on)
+    runtime = Runtime(inference_batch_size=trained_on.inference_batch_size)
+    return Extractor(plain_cpu.start_lazily(runtime, Hosts()))

@@ -22,11 +22,15 @@ class Images:
     digests: Sequence[bytes]
     split: str | None = None
     """None for images that are in no records. Those pass by once, and are not cached on disk."""
-    features: dict[object, np.ndarray] = field(default_factory=dict, repr=False)
-    """What has been computed of them, so that predictors with one backbone share the work."""
+    features: dict[object, dict[bytes, np.ndarray]] = field(default_factory=dict, repr=False)
+    """What has been computed of them, by digest. Subsets, and predictors with one backbone, share it."""
 
     def __len__(self) -> int:
         return len(self.digests)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Images":
+        digests = [self.digests[row] for row in rows]
+        return Images(lambda n: self.read(int(rows[n])), digests, self.split, self.features)
 
     @classmethod
     def of_split(cls, records: Records, split: str) -> "Images":

@@ -51,6 +51,8 @@ def _about(kind: str, path: Path) -> str:
         return "half written"
     if kind == "features":
         return feature_cache.about(path)
+    if kind == "backbones":
+        return feature_cache.about(next(path.glob("*.safetensors"), path))
     if manifest := files.read_marker(path / files.RECORDS_MARKER):
         counts = ", ".join(
             f"{split['count']:,} {name}" for name, split in manifest["splits"].items()

@@ -81,6 +81,7 @@ def lines(summary: dict[str, Any]) -> list[str]:
         f"accuracy {accuracy[0]:.1%} to {accuracy[1]:.1%}",
         f"  Measured on {found['measured_on']}.",
         *_which_phase(summary),
+        *([f"  The model: {summary['model']}."] if summary.get("choice") else []),
     ]
 
 

@@ -47,7 +47,7 @@ def write_report(
     lines = [json.loads(line) for line in run.metrics.read_text().splitlines()]
     page = _template().render(
         name=run.path.resolve().name,
-        model=config.model.name,
+        model=summary["model"],
         summary=summary,
         titles=headline.TITLES,
         phases=config.phases,

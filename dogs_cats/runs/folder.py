@@ -52,6 +52,11 @@ class RunFolder:
         return self.path / "model.safetensors"
 
     @property
+    def small_model(self) -> Path:
+        """Only a cascade has one."""
+        return self.path / "small_model.safetensors"
+
+    @property
     def held_out(self) -> Path:
         return self.path / "held_out.npz"
 
@@ -194,7 +199,14 @@ class RunFolder:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
         entries = [
             *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
-            *(self.submission, self.suspects, self.report, self.kept, self.config),
+            *(
+                self.small_model,
+                self.submission,
+                self.suspects,
+                self.report,
+                self.kept,
+                self.config,
+            ),
         ]
         if entries := [entry for entry in entries if entry.exists()]:
             path = self.path.resolve()

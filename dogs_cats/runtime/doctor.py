@@ -21,7 +21,7 @@ class Finding:
 
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for package in ("dogs-cats", "tensorflow", "keras", "numpy", "pillow"):
+    for package in ("dogs-cats", "tensorflow", "keras", "openvino", "numpy", "pillow"):
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found

@@ -25,6 +25,12 @@ def probabilities(logits: Any, scale: float, ops: Any = np) -> Any:
     return floored / ops.sum(floored, axis=1, keepdims=True)
 
 
+def entropy(logits: np.ndarray, scale: float) -> np.ndarray:
+    """For each image, the log loss to expect if these logits are well calibrated."""
+    shares = softmax(scale * logits.astype(np.float64))
+    return -(shares * np.log(np.maximum(shares, 1e-300))).sum(axis=1)
+
+
 def fit_scale(
     logits: np.ndarray,
     labels: np.ndarray,

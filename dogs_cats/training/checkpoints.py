@@ -9,6 +9,8 @@ import numpy as np
 from dogs_cats.base import messages, tensor_files
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
+from dogs_cats.predictors import stored
+from dogs_cats.predictors.cascade import Cascade
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.training.state import Candidate, Evaluation, Progress, RunState
 
@@ -27,11 +29,14 @@ def save(folder: Path, state: RunState, keep: int) -> None:
         "history": [asdict(evaluation) for evaluation in state.history],
     }
     if best := state.best:
-        description["best"] = [best.classifier.description(), asdict(best.evaluation)]
+        description["best"] = [best.predictor.main.description(), asdict(best.evaluation)]
         groups["predictions"]["validation"] = best.predictions
         groups["predictions"]["logits"] = best.logits
-        if best.classifier.model is not state.model:
-            groups["best"] = best.classifier.model.weights
+        if best.predictor.main.model is not state.model:
+            groups["best"] = best.predictor.main.model.weights
+        if isinstance(cascade := best.predictor, Cascade):
+            description["cascade"] = [cascade.small.description(), stored.cascade_facts(cascade)]
+            groups["small"] = cascade.small.model.weights
     if state.out_of_fold is not None:
         groups["predictions"]["out_of_fold"] = state.out_of_fold
     arrays = {f"{group}/{name}": a for group, named in groups.items() for name, a in named.items()}
@@ -72,9 +77,13 @@ def _state(arrays: Arrays, description: dict[str, Any]) -> RunState:
     )
     if "best" in description:
         described, evaluation = description["best"]
-        classifier = Classifier.described(groups.get("best", groups["model"]), described)
+        main = Classifier.described(groups.get("best", groups["model"]), described)
+        predictor: stored.RunPredictor = main
+        if "cascade" in description:
+            small, facts = description["cascade"]
+            predictor = stored.joined(Classifier.described(groups["small"], small), main, facts)
         predictions = groups["predictions"]["validation"]
         # Where a checkpoint has no logits, these differ from them by little more than a scale.
         logits = groups["predictions"].get("logits", np.log(predictions))
-        state.best = Candidate(classifier, Evaluation.restored(evaluation), predictions, logits)
+        state.best = Candidate(predictor, Evaluation.restored(evaluation), predictions, logits)
     return state

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from dogs_cats.config import Config, Phase
+from dogs_cats.config.architectures import architecture
 
 
 def as_saved(config: Config, saved: Config) -> Config:
@@ -21,12 +22,17 @@ def as_saved(config: Config, saved: Config) -> Config:
 def chosen(config: Config, image_count: int, device_count: int) -> Config:
     """`config`, with its unset keys chosen for that many training images."""
     phases: list[Phase] = []
-    trained = config.model.weights is not None
+    options = config.model.options
+    trained = all(option.weights is not None for option in options)
+    transformer = any(architecture(option.name).patch_size for option in options)
     for phase in config.phases:
         if phases:  # the model so far was fitted to this view
             view = {key: getattr(phases[-1], key) for key in ("image_size", "eval_crop_fraction")}
             phase = _filled(phase, view)
-        phases.append(_filled(phase, _suited(phase, trained, image_count, device_count)))
+        values = _suited(phase, trained, image_count, device_count)
+        if transformer and phase.optimizer == "adamw":
+            values["learning_rate"] = 1e-5 if trained else 3e-4
+        phases.append(_filled(phase, values))
     return config.model_copy(update={"phases": tuple(phases)})
 
 

@@ -203,4 +203,5 @@ class GradientPhase:
             logits = model.logits(features)
         if not np.isfinite(logits).all():
             raise self._diverged(self._progress.step, "the predictions are")
-        job.announce(job.validated(self._phase, model, logits, self._epoch()), self._control)
+        raw = job.classifier(self._phase, model)
+        job.announce(job.validated(self._phase, raw, logits, self._epoch()), self._control)

@@ -28,6 +28,10 @@ class Solution:
     learning_curve: list[tuple[int, float]]
     """Training images and the held-out log loss that they gave, for about half and for all."""
 
+    @property
+    def log_loss(self) -> float:
+        return self.learning_curve[-1][1]
+
 
 def solve(
     features: np.ndarray,

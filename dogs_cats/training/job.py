@@ -1,7 +1,7 @@
 """What the phases of one run share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Job:
     hooks: Sequence[Hook]
     metrics: MetricsFile | None
     """None on hosts other than the chief, which write nothing."""
+    started: float
+    """When the command began, by `time.monotonic`."""
 
     @property
     def phase(self) -> Phase:
@@ -38,7 +40,7 @@ class Job:
     def class_weights(self, phase: Phase) -> np.ndarray | None:
         return class_weights.balanced(self.records.class_counts()) if phase.class_weights else None
 
-    def classifier(self, phase: Phase, model: Model, scale: float) -> Classifier:
+    def classifier(self, phase: Phase, model: Model, scale: float = 1.0) -> Classifier:
         counts = self.records.class_counts() + 1
         return Classifier(
             model,
@@ -52,13 +54,15 @@ class Job:
             pixel_range=self.records.pixel_range,
         )
 
-    def validated(self, phase: Phase, model: Model, logits: np.ndarray, epoch: float) -> Candidate:
-        """`model`, calibrated on its `logits` for the validation images.
+    def validated(
+        self, phase: Phase, raw: Classifier, logits: np.ndarray, epoch: float
+    ) -> Candidate:
+        """`raw`, calibrated on its `logits` for the validation images.
 
         Those images score it too, so each is scored by a calibration on the others.
         """
         labels, weights = self.records.splits["validation"].labels, self.class_weights(phase)
-        classifier = self.classifier(phase, model, calibration.fit_scale(logits, labels, weights))
+        classifier = replace(raw, scale=calibration.fit_scale(logits, labels, weights))
         predictions, progress = (
             calibration.cross_fitted(logits, labels, weights),
             self.state.progress,

@@ -11,7 +11,6 @@ from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
 from dogs_cats.training import head_phase, logs, recovery
-from dogs_cats.training.gradient_phase import GradientPhase, check_batch_size
 from dogs_cats.training.hooks import EarlyStopping, Hook, Profiler, Throughput
 from dogs_cats.training.job import Job
 from dogs_cats.training.state import RunState
@@ -22,6 +21,8 @@ def check_phases(phases: Sequence[Phase], records: Records, on: Devices) -> None
     for index, phase in enumerate(phases):
         if phase.train == "head":
             continue
+        from dogs_cats.training.gradient_phase import check_batch_size  # it imports TensorFlow
+
         for size in phase.batch_schedule.values():
             check_batch_size(size, f"phases.{index}.batch_size", on.count)
         if not records.splits["validation"]:
@@ -38,6 +39,7 @@ def run_phases(
     run: RunFolder,
     state: RunState,
     user_hooks: Sequence[Hook],
+    started: float,
 ) -> None:
     """Advances `state` to the end of the last phase, or until a limit stops the run."""
     on, progress = extractor.devices, state.progress
@@ -50,7 +52,7 @@ def run_phases(
         if config.profile_steps:
             hooks += [Profiler(run.events, *config.profile_steps)]
     hooks += [EarlyStopping(config.phases), *user_hooks]
-    job = Job(config, records, on, extractor, run, state, hooks, metrics)
+    job = Job(config, records, on, extractor, run, state, hooks, metrics, started)
     with ExitStack() as stack:
         for hook in hooks:
             stack.callback(hook.close)
@@ -63,7 +65,13 @@ def run_phases(
             messages.say(f"{place}: train {phase.train}, at {sizes} px", "heading")
             if phase.train == "head":
                 head_phase.run(job)
-            elif not GradientPhase(job).run():
+            elif not _gradient_phase(job):
                 return
             state.end_phase()
             job.save()
+
+
+def _gradient_phase(job: Job) -> bool:
+    from dogs_cats.training.gradient_phase import GradientPhase  # it imports TensorFlow
+
+    return GradientPhase(job).run()

@@ -7,8 +7,7 @@ import numpy as np
 
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
-from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.predictors.predictor import Images
+from dogs_cats.predictors import stored
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.scoring import calibration
@@ -45,20 +44,20 @@ def _from_model(run: RunFolder) -> RunState | None:
     The state lacks its held-out predictions until `restore_predictions`.
     """
     try:
-        classifier, record = Classifier.load_with_record(run.model)
-        record = record or _record_from_summary(run, classifier)
+        predictor, record = stored.load(run)
+        record = record or _record_from_summary(run)
     except UserError:
         return None
     progress = Progress(**record["progress"])
     if progress.phase_step or not progress.phase:  # the optimiser's state was in the checkpoints
         return None
-    nothing = np.empty((0, len(classifier.classes)))
-    best = Candidate(classifier, Evaluation.restored(record["best"]), nothing, nothing)
+    nothing = np.empty((0, len(predictor.classes)))
+    best = Candidate(predictor, Evaluation.restored(record["best"]), nothing, nothing)
     history = list(map(Evaluation.restored, record["history"]))
-    return RunState(classifier.model, progress, history=history, best=best)
+    return RunState(predictor.main.model, progress, history=history, best=best)
 
 
-def _record_from_summary(run: RunFolder, classifier: Classifier) -> dict[str, Any]:
+def _record_from_summary(run: RunFolder) -> dict[str, Any]:
     """For a model that holds no record of its own. The summary has each phase's best."""
     summary = run.read_summary()
     history = [
@@ -82,21 +81,16 @@ def restore_predictions(job: Job) -> None:
     state, validation = job.state, job.records.splits["validation"]
     if not (best := state.best) or len(best.logits) or state.out_of_fold is not None:
         return
-    classifier, phase = best.classifier, job.config.phases[best.evaluation.phase]
+    index = best.evaluation.phase
     if validation:
-        images = Images.of_split(job.records, "validation")
-        features = job.extractor.features(
-            classifier.model, classifier.views, images, classifier.from_head
-        )
-        logits = classifier.model.logits(features)
-        predictions = classifier.of_features(features)
+        logits, predictions = head_phase.on_validation(job, best.predictor)
         if not best.evaluation.cross_validation:
-            weights = job.class_weights(phase)
+            weights = job.class_weights(job.config.phases[index])
             predictions = calibration.cross_fitted(logits, validation.labels, weights)
         state.best = replace(best, predictions=predictions, logits=logits)
     state.out_of_fold = job.devices.hosts.from_chief(lambda: _saved_out_of_fold(job.run))
     if state.out_of_fold is None and best.evaluation.cross_validation:
-        _, state.out_of_fold, _ = head_phase.solve(job, phase, classifier.model, saw_labels=False)
+        state.out_of_fold = head_phase.fit(job, index, best.predictor.main.model).out_of_fold
     elif state.out_of_fold is None and state.progress.out_of_fold_phase is not None:
         messages.warn(
             f"{job.run.held_out} is missing or damaged, and the head that predicted the training "

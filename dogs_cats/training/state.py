@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.models.model import Arrays, Model
-from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.stored import RunPredictor
 from dogs_cats.scoring.metrics import Scores
 
 AVERAGE = "average/"
@@ -32,7 +32,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Candidate:
-    classifier: Classifier
+    predictor: RunPredictor
     evaluation: Evaluation
     predictions: np.ndarray
     """For the validation images, by a calibration that did not see them."""
@@ -61,6 +61,8 @@ class Progress:
     out_of_fold_phase: int | None = None
     learning_curve: list[tuple[int, float]] = field(default_factory=list)
     """That phase's log loss, by the number of images that its head was fitted on."""
+    choice: dict[str, Any] | None = None
+    """What `auto` chose and why: `asdict` of its `Choice`."""
 
 
 @dataclass
@@ -83,7 +85,7 @@ class RunState:
 
     def end_phase(self) -> None:
         assert self.best is not None
-        self.model, self.optimizer = self.best.classifier.model, {}
+        self.model, self.optimizer = self.best.predictor.main.model, {}
         progress = self.progress
         progress.phase, progress.phase_ending = progress.phase + 1, False
         progress.phase_step, progress.phase_examples, progress.batch_override = 0, 0, None

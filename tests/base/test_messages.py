@@ -25,7 +25,7 @@ def test_a_listener_hears_a_whole_run_and_the_terminal_nothing(tmp_path, cache, 
         summary = train_and_evaluate(tiny_config(tmp_path, HEAD))
     assert capfd.readouterr() == ("", "")
     assert ("heading", "Phase 1 of 1: train head, at 16 px") in heard.messages
-    assert heard.done["Features of train images (16 px)"] == (64, 64)
+    assert heard.done["Features of train images (cifar_resnet8, 16 px)"] == (64, 64)
     warned = any(kind == "warning" and "class prior" in text for kind, text in heard.messages)
     assert summary["beats_prior"] is not warned
     messages.warn("after")

@@ -30,6 +30,7 @@ out = dict(zip(("classes", "probabilities"), session.run(["classes", "probabilit
 names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
 """,
 }
+PACKAGES = {"savedmodel": "tensorflow", "litert": "ai_edge_litert", "onnx": "onnxruntime"}
 AROUND = """
 import json, sys, numpy, PIL.Image
 path, *files = sys.argv[1:]
@@ -69,9 +70,7 @@ def two_sizes(trained, tmp_path_factory):
 def test_an_export_agrees_with_predict_in_its_own_runtime(
     kind, mirrored, two_sizes, command, tmp_path
 ):
-    pytest.importorskip(
-        {"savedmodel": "tensorflow", "litert": "ai_edge_litert", "onnx": "onnxruntime"}[kind]
-    )
+    pytest.importorskip(PACKAGES[kind])
     run, size = (two_sizes, (71, 50)) if kind == "savedmodel" else (mirrored, (32, 32))
     paths = [tmp_path / f"{n}.{('png', 'jpeg')[n % 2]}" for n in range(41)]
     for n, path in enumerate(
@@ -87,6 +86,25 @@ def test_an_export_agrees_with_predict_in_its_own_runtime(
     assert (names, classes) == (["cat", "dog"], wanted.argmax(axis=1).tolist())
     assert wanted.min() == pytest.approx(FLOOR, rel=0.01) and wanted.min(axis=1).max() > 0.02
     np.testing.assert_allclose(probabilities, wanted, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", RUNTIMES)
+def test_a_transformer_exports(kind, tiny_transformer, train, command, tmp_path):
+    pytest.importorskip(PACKAGES[kind])
+    train(
+        "model.name=dinov2_small", "phases=[{train: head, image_size: 32}]", "data.source=drawn:200"
+    )
+    paths = [tmp_path / f"{n}.png" for n in range(6)]
+    for n, path in enumerate(paths):
+        cartoon(n % 2, n).resize((32, 32)).save(path)
+    assert (
+        command("export", tmp_path / "run", "--format", kind, "--out", tmp_path / "m").status == 0
+    )
+    result = python(AROUND.format(RUNTIMES[kind]), tmp_path / "m", *paths)
+    assert result.status == 0, result.err
+    wanted = load_run(tmp_path / "run").predict(paths)
+    assert np.ptp(wanted[:, 0]) > 0.01
+    np.testing.assert_allclose(json.loads(result.out)[2], wanted, atol=1e-3)
 
 
 def test_what_an_export_cannot_carry_is_refused(mirrored, two_sizes, command, tmp_path):

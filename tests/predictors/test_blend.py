@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from dogs_cats import UserError, load_run, train_and_evaluate
 from dogs_cats.predictors import blend
-from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 from dogs_cats.runs.held_out import HeldOut
 
 PICTURES = [cartoon(n % 2, n) for n in range(1, 7)]
@@ -61,8 +61,10 @@ def test_folds_on_one_backbone_share_a_forward_pass_and_are_scored_out_of_fold(
     runs = [tmp_path / str(fold) for fold in range(2)]
     for run in runs:
         train(HEAD, f"data.fold={run.name}", f"model_dir={run}")
-    passes, forward = [], Extractor._forward
-    monkeypatch.setattr(Extractor, "_forward", lambda *given: passes.append(1) or forward(*given))
+    passes, forward = [], TensorFlowRunner._forward
+    monkeypatch.setattr(
+        TensorFlowRunner, "_forward", lambda *given: passes.append(1) or forward(*given)
+    )
     both = load_run(runs)
     both.predict(PICTURES)
     assert (len(passes), both.evaluate().count) == (1, 72)

@@ -226,3 +226,12 @@ def test_their_own_estimator_resumes_in_the_stream_and_evaluates_moving_averages
     assert estimator("parts", "null").evaluate(input_fn)["log_loss"] != pytest.approx(
         whole["log_loss"], abs=1e-4
     )
+
+
+@needs_estimator
+def test_a_transformer_takes_the_same_steps_on_both_engines(tiny_transformer, train, tmp_path):
+    settings = ("model.name=dinov2_small", "phases.0.image_size=28", *SGD, "phases.0.epochs=1")
+    assert train(ESTIMATOR, *settings).status == 0
+    assert train(*settings, f"model_dir={tmp_path / 'native'}").status == 0
+    assert len(losses(tmp_path / "run")) == 4
+    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "native"), abs=2e-3)

@@ -1,0 +1,1 @@
+"""A frozen backbone on OpenVINO: the fast way to features on a CPU."""

@@ -1,0 +1,81 @@
+"""How a layer's weights and inputs are rounded to int8. NumPy only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Photos reach beyond the ranges of drawn scenes, so the ranges are widened by these factors.
+_MAP_MARGIN, _TOKEN_MARGIN = 1.1, 1.4
+_MOST_NOISE = 0.11  # of a linear layer's output. A few in DINOv2 have more, and would ruin it
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of a layer's input, by channel."""
+
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Spread":
+        """`values` is [1, channels, rows, columns], or [1, tokens, channels]."""
+        rows = values[0].reshape(values.shape[1], -1).T if values.ndim == 4 else values[0]
+        return cls(rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0), rows.var(axis=0))
+
+    @classmethod
+    def joined(cls, parts: list["Spread"]) -> "Spread":
+        low, high, mean, variance = np.stack([part.as_array() for part in parts], axis=1)
+        spread = variance.mean(axis=0) + mean.var(axis=0)
+        return cls(low.min(axis=0), high.max(axis=0), mean.mean(axis=0), spread)
+
+    def as_array(self) -> np.ndarray:
+        return np.stack([self.low, self.high, self.mean, self.variance])
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`whole * step` is near the kernel. Each output channel has a step of its own."""
+
+    whole: np.ndarray
+    step: np.ndarray
+
+    @classmethod
+    def of(cls, kernel: np.ndarray, bits: int) -> "Kernel":
+        largest = np.abs(kernel).max(axis=tuple(range(1, kernel.ndim)), keepdims=True)
+        step = np.maximum(largest, np.float32(1e-12)) / np.float32(2 ** (bits - 1) - 1)
+        return cls(np.rint(kernel / step).astype(np.int8), step)
+
+    def applied_to(self, levels: np.ndarray) -> np.ndarray:
+        """Its output for an input that has these `levels`, by channel, at every place."""
+        return response(self.whole, levels) * self.step.ravel()
+
+
+def response(kernel: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """As `Kernel.applied_to`. It uses no threads, whose number could change the last bit."""
+    return np.einsum("oip,i->o", kernel.reshape(*kernel.shape[:2], -1), levels)
+
+
+def map_limits(seen: Spread) -> tuple[float, float]:
+    """The lowest and highest of a feature map's 256 levels. Zero is always one of them."""
+    reach = max(float(seen.high.max()), -float(seen.low.min()), 1e-6) * _MAP_MARGIN
+    return 0 if seen.low.min() >= 0 else -reach * 128 / 127, reach
+
+
+def token_levels(
+    seen: Spread, kernel: np.ndarray, one_sided: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each input channel's step, and its level for zero. None if the layer should not be rounded.
+
+    A transformer has a few channels far larger than the rest. As in SmoothQuant (Xiao et al.,
+    2023), the input and the kernel each take half of that unevenness. A `one_sided` input has a
+    fixed least value, so all the margin goes above it.
+    """
+    reach = np.maximum((seen.high - seen.low) / 2, 1e-6)
+    balance = np.sqrt(reach / np.maximum(np.abs(kernel).max(axis=0), 1e-12))
+    step = balance * (reach / balance).max() * np.float32(_TOKEN_MARGIN / 127)
+    gain = np.einsum("oi,oi->i", kernel, kernel)
+    if (step**2 / 12 * gain).sum() > _MOST_NOISE**2 * (seen.variance * gain).sum():
+        return None
+    return step, -seen.low / step if one_sided else 128 - (seen.low + seen.high) / 2 / step

@@ -1,0 +1,110 @@
+"""The frozen forward pass on OpenVINO, and the choice of its precision."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import PIL
+
+from dogs_cats.base import messages, signals
+from dogs_cats.base.parallel import core_count, parallel_map
+from dogs_cats.config import FrozenPrecision, View
+from dogs_cats.data.centre_crop import centre_pixels
+from dogs_cats.models.model import Model
+from dogs_cats.models.openvino import library
+from dogs_cats.models.openvino.frozen import Frozen
+from dogs_cats.predictors.predictor import Images
+
+_PHOTOS_TO_CHECK = 8
+
+
+@dataclass(frozen=True)
+class OpenVinoRunner:
+    _frozen: Frozen
+    _precision: FrozenPrecision
+    _threads: int
+
+    def arithmetic(self, view: View) -> list[object]:
+        return [*Frozen.arithmetic(self._precision), PIL.__version__]
+
+    def features(
+        self, model: Model, view: View, images: Images, rows: list[int]
+    ) -> Generator[np.ndarray, None, None]:
+        network = self._frozen.network(self._precision)
+
+        def of_row(row: int) -> np.ndarray:
+            pixels = _pixels(images, view, row)
+            return network(np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels)[0][0]
+
+        with closing(parallel_map(of_row, rows, 2, self._threads)) as computed:
+            for features in computed:
+                signals.check()
+                yield features
+
+    def feature_maps(
+        self, model: Model, view: View, images: Images
+    ) -> tuple[np.ndarray, np.ndarray]:
+        network = self._frozen.network(self._precision)
+        pixels = np.stack([_pixels(images, view, row) for row in range(len(images))])
+        return pixels, np.concatenate([network(each, outputs=2)[1] for each in pixels])
+
+
+class OpenVinoRunners:
+    """Keeps each backbone that it has compiled."""
+
+    def __init__(self, threads: int | None) -> None:
+        self._threads = threads or core_count()
+        self._frozen: dict[tuple[str, int], Frozen] = {}
+        self._runners: dict[tuple[str, int, FrozenPrecision], OpenVinoRunner] = {}
+
+    def _of(self, model: Model, view: View) -> Frozen:
+        if (key := (model.backbone_digest, view.size)) not in self._frozen:
+            self._frozen[key] = Frozen(model, view.size, self._threads)
+        return self._frozen[key]
+
+    def forget(self, model: Model) -> None:
+        self._frozen = {k: v for k, v in self._frozen.items() if k[0] != model.backbone_digest}
+        self._runners = {k: v for k, v in self._runners.items() if k[0] != model.backbone_digest}
+
+    def choose(
+        self, model: Model, views: Sequence[View], images: Images, wanted: str
+    ) -> FrozenPrecision:
+        """`wanted`, or for `auto` the fastest, or else the next that passes its checks."""
+        order: list[FrozenPrecision] = ["int8", "bfloat16", "float32"]
+        if wanted != "auto":
+            order = order[order.index(cast(FrozenPrecision, wanted)) :]
+        if wanted != "bfloat16" and not library.has_bfloat16():
+            order = [each for each in order if each != "bfloat16"]
+        # The same photos in whatever order they come, and mostly the same after some are added.
+        rows = sorted(range(len(images)), key=images.digests.__getitem__)[:_PHOTOS_TO_CHECK]
+        photos = {view: np.stack([_pixels(images, view, row) for row in rows]) for view in views}
+        for precision in order:
+            faults = (self._of(model, view).fault(precision, photos[view]) for view in views)
+            if not (fault := next(filter(None, faults), None)):
+                break
+            report = messages.warn if precision == wanted else messages.say
+            report(f"{model.backbone.name} does not use {precision}: {fault}.")
+        for view in views:
+            self._of(model, view).forget_reference()
+        return precision
+
+    def runner(self, model: Model, view: View, precision: FrozenPrecision) -> OpenVinoRunner:
+        """In float32 instead, if this machine is not fit for `precision`."""
+        if (key := (model.backbone_digest, view.size, precision)) not in self._runners:
+            frozen = self._of(model, view)
+            if fault := frozen.fault(precision):
+                messages.say(
+                    f"{model.backbone.name} runs in float32 here, not in {precision}: {fault}. "
+                    "Its probabilities differ a little from those where it was trained."
+                )
+            frozen.forget_reference()
+            self._runners[key] = OpenVinoRunner(
+                frozen, "float32" if fault else precision, self._threads
+            )
+        return self._runners[key]
+
+
+def _pixels(images: Images, view: View, row: int) -> np.ndarray:
+    return centre_pixels(images.read(row), view.size, view.crop_fraction)

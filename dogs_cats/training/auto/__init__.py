@@ -1,0 +1,1 @@
+"""`model.name: auto`: choosing among backbones, and joining two of them into a cascade."""

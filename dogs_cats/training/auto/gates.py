@@ -1,0 +1,83 @@
+"""A cascade's gate, set from out-of-fold predictions, and a fair score for the whole."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dogs_cats.predictors.cascade import Gate
+from dogs_cats.scoring import calibration, metrics
+from dogs_cats.training.head_fit import FittedHead, Sample
+
+_LOSS_LEFT = 0.1  # the share of the small model's expected loss that the large one never sees
+_RANDOM_IMAGES, _EACH_CLASS = 100, 10  # so that the large head also learns plain cases
+_LARGE_SHARES = (0.75, 1.0, 0.5)  # of the mixed logits
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Which images of a sample go on to the large model."""
+
+    threshold: float
+    unsure: np.ndarray
+    """For each image, by a threshold that only the other folds set."""
+    rows: np.ndarray
+    """Those that the large head is fitted to: the unsure, and some others."""
+
+
+@dataclass(frozen=True)
+class Joint:
+    gate: Gate
+    large_is_better: bool
+    out_of_fold: np.ndarray
+    """The cascade's probabilities for the sample, each by a gate that the other folds set."""
+
+
+def route(small: FittedHead, sample: Sample, most_share: float | None) -> Routing:
+    """At most about `most_share` of the images count as unsure. With None, all of them do."""
+    if most_share is None:
+        return Routing(-1.0, np.ones(len(sample), bool), np.arange(len(sample)))
+    logits = small.solution.out_of_fold_logits
+    entropy = calibration.entropy(logits, small.classifier.scale)
+    unsure = np.zeros(len(sample), bool)
+    for fold in np.unique(sample.folds):
+        own = sample.folds == fold
+        unsure[own] = entropy[own] > _threshold(entropy[~own], most_share)
+    rows = np.union1d(np.flatnonzero(unsure), sample.spread_rows(_RANDOM_IMAGES, _EACH_CLASS))
+    return Routing(_threshold(entropy, most_share), unsure, rows)
+
+
+def _threshold(entropy: np.ndarray, most_share: float) -> float:
+    ordered = np.sort(entropy)
+    sure = np.searchsorted(np.cumsum(ordered), _LOSS_LEFT * ordered.sum())
+    return float(ordered[min(max(sure, round((1 - most_share) * len(ordered))), len(ordered) - 1)])
+
+
+def join(
+    small: FittedHead,
+    large: FittedHead,
+    sample: Sample,
+    routing: Routing,
+    class_weights: np.ndarray | None,
+) -> Joint:
+    rows, labels, folds = routing.rows, sample.labels[routing.rows], sample.folds[routing.rows]
+    first, second = small.solution.out_of_fold_logits[rows], large.solution.out_of_fold_logits
+    unsure, scales = routing.unsure[rows], (small.classifier.scale, large.classifier.scale)
+
+    def gate(among: np.ndarray) -> Gate:
+        among = among & large.solution.learnable
+        found = []
+        for share in _LARGE_SHARES:
+            factors = (1 - share) * scales[0], share * scales[1]
+            mixed = (factors[0] * first + factors[1] * second)[among]
+            scale = calibration.fit_scale(mixed, labels[among], class_weights)
+            losses = metrics.losses(calibration.probabilities(mixed, scale), labels[among])
+            weights = 1 if class_weights is None else class_weights[labels[among]]
+            found.append(((weights * losses).sum(), scale * factors[0], scale * factors[1]))
+        return Gate(routing.threshold, *min(found, key=lambda each: each[0])[1:])
+
+    out_of_fold = small.out_of_fold.copy()
+    for fold in np.unique(folds[unsure]):
+        own = unsure & (folds == fold)
+        out_of_fold[rows[own]] = gate(folds != fold).probabilities(first[own], second[own])
+    alone = [metrics.losses(p, labels).mean() for p in (large.out_of_fold, small.out_of_fold[rows])]
+    return Joint(gate(np.ones(len(rows), bool)), bool(alone[0] < alone[1]), out_of_fold)

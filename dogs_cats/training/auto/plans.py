@@ -1,0 +1,91 @@
+"""What `auto` may choose, and the fitting of each such plan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dogs_cats.base.errors import UserError
+from dogs_cats.config import Config, FrozenPrecision, Pretrained
+from dogs_cats.models import pretrained
+from dogs_cats.models.model import Model
+from dogs_cats.predictors.cascade import Cascade
+from dogs_cats.training import head_fit
+from dogs_cats.training.auto import gates
+from dogs_cats.training.head_fit import Fitted, FittedHead, Sample
+from dogs_cats.training.job import Job
+
+
+@dataclass(frozen=True)
+class Plan:
+    candidate: int
+    """Its place in `model.candidates`."""
+    cascade: bool = False
+    """Whether the first candidate sees every image before it."""
+    most_share: float | None = None
+    """In a cascade: the most of the images that may go on to it. None sends all, sure or not."""
+
+
+def check_candidates(config: Config, classes: tuple[str, ...]) -> None:
+    """Raises UserError now for weights of the user's own that a trial would refuse later."""
+    for candidate in config.model.options if config.model.is_auto else ():
+        if candidate.weights not in ("imagenet", None):
+            _initial_model(candidate, classes, config.seed)
+
+
+def _initial_model(candidate: Pretrained, classes: tuple[str, ...], seed: int) -> Model:
+    model, trained_here = pretrained.initial_model(candidate, classes, seed)
+    if trained_here:
+        raise UserError(
+            f"model.candidates: {candidate.weights} comes from a run, which may have trained on "
+            "these images, so cross-validation would flatter it. To start from it, set "
+            f"model.name={candidate.name} and model.weights."
+        )
+    return model
+
+
+class Fitter:
+    """Loads each candidate once, and fits each head once."""
+
+    def __init__(self, job: Job, precisions: dict[str, FrozenPrecision | None]) -> None:
+        self.precisions = precisions
+        """By each candidate's number. Those that are missing are chosen when first needed."""
+        self._job, self._phase = job, job.config.phases[0]
+        self._models: dict[int, Model] = {} if job.state.progress.phase else {0: job.state.model}
+        self._heads: dict[tuple[int, tuple[bytes, ...]], FittedHead] = {}
+
+    def fit(self, plan: Plan, sample: Sample) -> Fitted:
+        if not plan.cascade:
+            return self.head(plan.candidate, sample).alone
+        job, small = self._job, self.head(0, sample)
+        routing = job.devices.hosts.from_chief(lambda: gates.route(small, sample, plan.most_share))
+        large, weights = (
+            self.head(plan.candidate, sample, routing.rows),
+            job.class_weights(self._phase),
+        )
+        joint = job.devices.hosts.from_chief(
+            lambda: gates.join(small, large, sample, routing, weights)
+        )
+        cascade = Cascade(small.classifier, large.classifier, joint.gate, joint.large_is_better)
+        return Fitted(cascade, joint.out_of_fold, [])
+
+    def head(self, number: int, sample: Sample, rows: np.ndarray | None = None) -> FittedHead:
+        job, part = self._job, sample if rows is None else sample.take(rows)
+        if (key := (number, tuple(part.images.digests))) not in self._heads:
+            if number not in self._models:
+                candidate = job.config.model.candidates[number]
+                self._models[number] = _initial_model(
+                    candidate, job.records.classes, job.config.seed
+                )
+            model = self._models[number]
+            if str(number) not in self.precisions:
+                self.precisions[str(number)] = head_fit.precision(job, self._phase, model, sample)
+            self._heads[key] = head_fit.fit(
+                job, self._phase, model, self.precisions[str(number)], part
+            )
+        return self._heads[key]
+
+    def keep_only(self, *numbers: int) -> None:
+        """Frees the memory of the other candidates."""
+        for number in set(self._models) - set(numbers):
+            self._job.extractor.forget(self._models.pop(number))
+        self._heads = {key: head for key, head in self._heads.items() if key[0] in numbers}

@@ -1,0 +1,136 @@
+"""Trying candidates on a sample, from the fastest up, while they are worth their time."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dogs_cats.base import messages
+from dogs_cats.models.published import DownloadError
+from dogs_cats.scoring import metrics
+from dogs_cats.training.auto import gates
+from dogs_cats.training.auto.costs import Clock
+from dogs_cats.training.auto.plans import Fitter, Plan
+from dogs_cats.training.head_fit import Fitted, Sample
+from dogs_cats.training.job import Job
+
+_TRIAL_IMAGES, _TRIAL_EACH_CLASS = 1000, 20
+_NOTHING_TO_WIN = 0.005  # a log loss; the floor on probabilities alone costs 0.001
+_GAIN = 0.05  # the share of the log loss that more time must save
+_MOST_TO_SELECT = 1 / 3  # with more unsure images, a head on all of them is clearly better
+_LEAST_SHARE = 0.02
+
+
+def fit(job: Job, everything: Sample) -> Fitted:
+    """Chooses, unless the run already has, and fits the choice to `everything`."""
+    progress = job.state.progress
+    fitter = Fitter(job, dict(progress.choice["precisions"]) if progress.choice else {})
+    if progress.choice is None:
+        rows = everything.spread_rows(_TRIAL_IMAGES, _TRIAL_EACH_CLASS)
+        progress.choice = _Search(job, fitter, everything.take(rows)).run()
+        job.save()
+    plan = Plan(**progress.choice["plan"])
+    fitter.keep_only(plan.candidate, *[0] * plan.cascade)
+    messages.say(f"Chose {progress.choice['chosen']}")
+    return fitter.fit(plan, everything)
+
+
+@dataclass(frozen=True)
+class _Tried:
+    plan: Plan
+    description: str
+    losses: np.ndarray
+    """Of each image in the sample, out of fold, times its class's weight."""
+
+
+class _Search:
+    def __init__(self, job: Job, fitter: Fitter, sample: Sample) -> None:
+        self._job, self._fitter, self._sample, self._clock = job, fitter, sample, Clock(job)
+        self._names = [candidate.name for candidate in job.config.model.candidates]
+        self._agree = job.devices.hosts.from_chief
+        self._trials: list[dict[str, Any]] = []
+
+    def run(self) -> dict[str, Any]:
+        """The choice, as `summary.json` holds it."""
+        messages.say(f"Trying models on {len(self._sample):,} training images")
+        best = self._try(Plan(0))
+        self._note(best.description, "the first candidate", best)
+        self._clock.measured(0, len(self._sample))
+        for number in range(1, len(self._names)):
+            self._fitter.keep_only(0, best.plan.candidate)
+            if not (better := self._improve(best, number)):
+                break
+            best = better
+        return {
+            "chosen": best.description,
+            "plan": asdict(best.plan),
+            "precisions": self._fitter.precisions,
+            "trial_images": len(self._sample),
+            "trials": self._trials,
+        }
+
+    def _improve(self, best: _Tried, number: int) -> _Tried | None:
+        """The best plan with this candidate, if it is worth more than `best`."""
+        plans = self._agree(lambda: self._plans(best, number))
+        if isinstance(plans, str):
+            self._note(self._names[number], f"not tried: {plans}")
+            return None
+        found = None
+        for plan in plans:
+            try:
+                tried = self._try(plan)
+            except DownloadError as error:
+                messages.warn(f"Going on without {self._names[number]}. {error}")
+                self._note(self._names[number], "not tried: it could not be downloaded")
+                return None
+            # The sample cannot prove a small gain, and a larger backbone is seldom worse.
+            doubt = 0.5 if found is None else 0.0
+            gains, rival = (found or best).losses - tried.losses, (found or best).losses.mean()
+            hoped = gains.mean() + doubt * gains.std() / len(gains) ** 0.5
+            if worth := self._agree(partial(bool, hoped > _GAIN * rival)):
+                found = tried
+            change = f"{abs(gains.mean()) / rival:.0%} {'better' if gains.mean() > 0 else 'worse'}"
+            self._note(tried.description, change + ", not worth its time" * (not worth), tried)
+        self._clock.measured(number, 0)
+        return found
+
+    def _plans(self, best: _Tried, number: int) -> list[Plan] | str:
+        """The ways to use this candidate, the simplest first; or why there are none."""
+        if best.losses.mean() < _NOTHING_TO_WIN:
+            return "there is next to nothing left to gain"
+        routing = gates.route(self._fitter.head(0, self._sample), self._sample, 1.0)
+        # Besides the unsure, the large head needs a number of other images, however many there are.
+        others = len(routing.rows) - routing.unsure.sum()
+        others_share = float(others / len(self._job.records.splits["train"]))
+        wanted = float(routing.unsure.mean()) + others_share
+        affordable, selective = self._clock.affordable_share(number), wanted <= _MOST_TO_SELECT
+        if selective and affordable >= wanted:
+            return [Plan(number, True, min(1.0, affordable - others_share))]
+        if affordable >= 1:
+            return [Plan(number), Plan(number, True)]
+        # Cutting the share suits only the second candidate: a third would replace a fuller plan.
+        if number == 1 and affordable - others_share >= _LEAST_SHARE:
+            return [Plan(number, True, affordable - others_share)]
+        seconds = self._clock.seconds(number, wanted if selective else 1)
+        remedy = "raise" if self._clock.has_budget else "set"
+        return f"it would take about {seconds:,.0f} s more; to try it, {remedy} model.time_budget_seconds"
+
+    def _try(self, plan: Plan) -> _Tried:
+        fitted, labels = self._fitter.fit(plan, self._sample), self._sample.labels
+        losses = metrics.losses(fitted.out_of_fold, labels)
+        if (weights := self._job.class_weights(self._job.config.phases[0])) is not None:
+            losses = losses * weights[labels] / weights[labels].mean()
+        description = self._names[plan.candidate]
+        if plan.cascade and plan.most_share is None:
+            description = f"{self._names[0]} and {description} together"
+        elif plan.cascade:
+            small = self._fitter.head(0, self._sample)
+            share = gates.route(small, self._sample, plan.most_share).unsure.mean()
+            description = f"{self._names[0]}, then {description} for the least sure {share:.0%}"
+        return _Tried(plan, description, losses)
+
+    def _note(self, model: str, verdict: str, tried: _Tried | None = None) -> None:
+        loss = None if tried is None else float(tried.losses.mean())
+        self._trials.append({"model": model, "log_loss": loss, "verdict": verdict})
+        messages.say(f"  {model}: {'' if loss is None else f'log loss {loss:.4f}, '}{verdict}")

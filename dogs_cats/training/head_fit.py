@@ -1,0 +1,125 @@
+"""One backbone's head, fitted to some of the training images."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dogs_cats.base import messages
+from dogs_cats.base.text import some
+from dogs_cats.config import FrozenPrecision, Phase
+from dogs_cats.data import splits
+from dogs_cats.data.records import Records
+from dogs_cats.models.arithmetic import unit_length
+from dogs_cats.models.model import Model
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.predictors.stored import RunPredictor
+from dogs_cats.scoring import calibration
+from dogs_cats.training import head
+from dogs_cats.training.job import Job
+
+_GAIN_TO_WIDEN = 0.02  # the share of the log loss that a head on more features must save
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training images, with their labels and their folds."""
+
+    images: Images
+    labels: np.ndarray
+    folds: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def of_all(cls, records: Records, fold_count: int, seed: int) -> "Sample":
+        folds = _folds(records, fold_count, seed)
+        return cls(Images.of_split(records, "train"), records.splits["train"].labels, folds)
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.images.take(rows), self.labels[rows], self.folds[rows])
+
+    def spread_rows(self, count: int, each_class: int) -> np.ndarray:
+        """`count` rows at random, and more where a class would have fewer than `each_class`.
+
+        The images' digests are the dice. So the rows picked from a part of a sample are mostly
+        those picked from all of it, and their features are computed once.
+        """
+        order = np.array(sorted(range(len(self)), key=self.images.digests.__getitem__))
+        seen: Counter[int] = Counter()
+        places = np.empty(len(order), int)  # of each image within its class
+        for at, label in enumerate(self.labels[order].tolist()):
+            places[at] = seen[label]
+            seen[label] += 1
+        return np.sort(order[(np.arange(len(order)) < count) | (places < each_class)])
+
+
+def _folds(records: Records, wanted: int, seed: int) -> np.ndarray:
+    """Each training image's fold. A rare class is missing from some, and takes none from others."""
+    train, groups = records.splits["train"], records.groups("train")
+    labels = train.labels.tolist()
+    sizes = Counter(label for label, _ in set(zip(labels, groups, strict=True))).most_common()
+    count = max(2, min(wanted, sizes[:2][-1][1]))
+    if rare := [f"{records.classes[label]} ({size})" for label, size in sizes if size < wanted]:
+        messages.warn(
+            f"Too few distinct photos to fill {wanted} folds, so their scores say little: "
+            f"{some(reversed(rare))}." + f" There are {count} folds." * (count < wanted)
+        )
+    return np.array(splits.folds(train.names, labels, groups, count, seed))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a `head` phase makes: one head, or a cascade of two."""
+
+    predictor: RunPredictor
+    out_of_fold: np.ndarray
+    learning_curve: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class FittedHead:
+    classifier: Classifier
+    """Calibrated on the out-of-fold logits."""
+    solution: head.Solution
+    out_of_fold: np.ndarray
+    """Probabilities for the sample, each from a head and a calibration that did not see it."""
+
+    @property
+    def alone(self) -> Fitted:
+        return Fitted(self.classifier, self.out_of_fold, self.solution.learning_curve)
+
+
+def precision(job: Job, phase: Phase, model: Model, sample: Sample) -> FrozenPrecision | None:
+    return job.extractor.choose_precision(model, phase.views, sample.images, phase.frozen_precision)
+
+
+def fit(
+    job: Job, phase: Phase, model: Model, precision: FrozenPrecision | None, sample: Sample
+) -> FittedHead:
+    model, weights = model.with_head({}), job.class_weights(phase)
+    features = unit_length(
+        job.extractor.features(model, phase.views, sample.images, True, precision)
+    )
+
+    def solve() -> tuple[head.Solution, float, np.ndarray]:
+        classes, best = len(job.records.classes), None
+        for width in model.backbone.feature_widths:
+            found = head.solve(
+                features[:, :width], sample.labels, sample.folds, classes, phase.c_values, weights
+            )
+            if best is None or found.log_loss < (1 - _GAIN_TO_WIDEN) * best.log_loss:
+                best = found
+        assert best is not None
+        judged = (best.out_of_fold_logits, sample.labels, weights, best.learnable)
+        return best, calibration.fit_scale(*judged), calibration.cross_fitted(*judged)
+
+    # On the chief alone, since another machine's arithmetic could give a slightly other head.
+    solution, scale, out_of_fold = job.devices.hosts.from_chief(solve)
+    kernel = solution.weights["fc.weight"]
+    unread = {"fc.weight": np.pad(kernel, ((0, 0), (0, features.shape[1] - kernel.shape[1])))}
+    model = model.with_head(solution.weights | unread)
+    classifier = replace(job.classifier(phase, model, scale), precision=precision)
+    return FittedHead(classifier, solution, out_of_fold)

@@ -1,0 +1,113 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import cartoon, encoded, python, summary, write_tree
+
+from dogs_cats import load_run
+from dogs_cats.config import ModelChoice, Runtime, View
+from dogs_cats.models.arithmetic import unit_length
+from dogs_cats.models.openvino import frozen, library
+from dogs_cats.models.pretrained import initial_model
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.runtime import devices
+
+INT8 = ("phases=[{train: head, image_size: 32, frozen_precision: int8}]", "data.source=drawn:200")
+
+
+@pytest.fixture(autouse=True)
+def any_speed_will_do(monkeypatch):
+    monkeypatch.setattr(frozen, "_LEAST_SPEED_UP", 0)
+
+
+def drawings(*seeds):
+    return Images.loose([encoded(cartoon(seed % 2, seed), "png") for seed in seeds])
+
+
+def features(model, view, images, precision, **runtime):
+    extractor = Extractor(devices.start(Runtime(num_gpus=0, **runtime)))
+    return extractor.features(model, [view], images, False, precision)
+
+
+def model_named(name, weights=None):
+    return initial_model(ModelChoice(name=name, weights=weights), ("a", "b"), 0)[0]
+
+
+@pytest.mark.parametrize("name", ["resnet18", "cifar_resnet8_v2", "inception_v1", "dinov2_small"])
+def test_float32_gives_tensorflows_features(name, tiny_transformer):
+    model, view = model_named(name), View(size=42, crop_fraction=0.8, flip=True)
+    ours, theirs = (features(model, view, drawings(0, 1), each) for each in ("float32", None))
+    np.testing.assert_allclose(ours, theirs, atol=0.01 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(("name", "least"), [("resnet18", 0.96), ("dinov2_small", 0.98)])
+def test_int8_is_near_float32_and_the_same_in_any_batch(name, least):
+    model, view = model_named(name, "imagenet"), View(size=112)
+    exact, rounded = (features(model, view, drawings(*range(6)), p) for p in ("float32", "int8"))
+    cosines = (unit_length(exact) * unit_length(rounded)).sum(axis=1)
+    assert least < cosines.min() and cosines.max() < 0.9999
+    assert np.array_equal(features(model, view, drawings(4, 1), "int8"), rounded[[4, 1]])
+
+
+def test_int8_does_not_overflow_without_vnni(cache):
+    code = """
+from dogs_cats.config import ModelChoice
+from dogs_cats.models.openvino import frozen, library
+from dogs_cats.models.pretrained import initial_model
+frozen._LEAST_SPEED_UP, frozen._LEAST_COSINE = 0, 0.97
+model, _ = initial_model(ModelChoice(name="resnet18"), "ab", 0)
+print(library.weight_bits(), frozen.Frozen(model, 96, 1).fault("int8"))
+"""
+    result = python(code, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    assert result.out.split() in (["7", "None"], ["8", "None"]), result
+
+
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [("_LEAST_COSINE", "cosine of only"), ("_LEAST_SPEED_UP", "float32's speed")],
+)
+def test_int8_that_fails_a_check_is_not_used(limit, reason, train, cache, monkeypatch, tmp_path):
+    monkeypatch.setattr(frozen, limit, 1000)
+    result = train(*INT8)
+    assert "Warning: cifar_resnet8 does not use int8" in result.err and reason in result.err
+    assert summary(tmp_path / "run")["precision"] == "float32"
+
+
+def test_int8_is_checked_on_the_users_own_photos(cache):
+    model = model_named("cifar_resnet8")
+    # These are all nearly black: closer to each other than one step of the rounding.
+    plain = replace(model, backbone=replace(model.backbone, mean=(0, 0, 0)))
+    dim = np.random.default_rng(0).integers(0, 2, (8, 1, 1, 3), np.uint8) * np.ones(
+        (32, 32, 1), np.uint8
+    )
+    checked = frozen.Frozen(plain, 32, 1)
+    assert checked.fault("int8") is None
+    assert "these photos" in checked.fault("int8", dim)
+
+
+def test_a_run_is_set_up_once_and_predicts_without_openvino(
+    train, cache, monkeypatch, tmp_path, capsys
+):
+    assert train(*INT8).err.count("Setting up") == 1
+    assert summary(tmp_path / "run")["precision"] == "int8"
+    pictures = [cartoon(n % 2, n) for n in range(20)]
+    wanted = load_run(tmp_path / "run").predict(pictures)
+    assert "Setting up" not in capsys.readouterr().err
+    monkeypatch.setattr(library, "is_installed", lambda: False)
+    found = load_run(tmp_path / "run").predict(pictures)
+    assert "OpenVINO does not load" in capsys.readouterr().err
+    assert 0 < np.abs(found - wanted).mean() < 0.05
+
+
+def test_a_run_loads_neither_tensorflow_nor_openvinos_telemetry(tmp_path):
+    write_tree(tmp_path, {"a.png": encoded(cartoon(True, 0), "png")})
+    code = """
+import sys, dogs_cats
+dogs_cats.train_and_evaluate(dogs_cats.load_config("demo", ["model_dir=run", "runtime.num_gpus=0", *sys.argv[1:]]))
+dogs_cats.load_run("run").predict("a.png")
+print([name for name in ("openvino", "openvino_telemetry", "tensorflow", "torch") if name in sys.modules])
+"""
+    result = python(code, *INT8, cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert result.out.strip() == "['openvino']", result.err

@@ -1,0 +1,209 @@
+import shutil
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import cartoon, results, summary, tiny_config
+from safetensors.numpy import load_file
+
+from dogs_cats import UserError, load_config, load_run, train_and_evaluate
+from dogs_cats.models import published
+from dogs_cats.predictors import stored
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.training import head_fit
+from dogs_cats.training.auto import gates, search
+
+WEAK, STRONG = "{name: cifar_resnet8, weights: null}", "resnet18"
+AUTO = (
+    "model.name=auto",
+    "model.weights=imagenet",
+    f"model.candidates=[{WEAK}, {STRONG}]",
+    "data.source=drawn:400",
+    "phases=[{train: head, image_size: 64, frozen_precision: float32, c_values: [10]}]",
+)
+PICTURES = [cartoon(n % 2, n) for n in range(40)]
+
+
+def selective(patch):
+    """A random network is unsure of most drawings, so this widens what counts as a few."""
+    patch.setattr(search, "_MOST_TO_SELECT", 2)
+    patch.setattr(gates, "_LOSS_LEFT", 0.4)
+
+
+@pytest.fixture(scope="module")
+def cascade(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cascade") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        selective(patch)
+        train_and_evaluate(tiny_config(folder, *AUTO))
+    return folder
+
+
+@pytest.fixture
+def copy(cascade, tmp_path, monkeypatch):
+    selective(monkeypatch)
+    return shutil.copytree(cascade, tmp_path / "run")
+
+
+def verdicts(run):
+    return [(each["model"], each["verdict"]) for each in summary(run)["choice"]["trials"]]
+
+
+def test_the_large_model_sees_only_what_the_small_one_is_unsure_of(cascade, monkeypatch):
+    predictor, _ = stored.load(RunFolder(cascade))
+    run, seen, logits = load_run(cascade), {}, Classifier.logits
+
+    def recorded(classifier, images, extractor):
+        seen[classifier.name] = logits(classifier, images, extractor)
+        return seen[classifier.name]
+
+    monkeypatch.setattr(Classifier, "logits", recorded)
+    found = run.predict(PICTURES)
+    small, large, gate = seen["cifar_resnet8"], seen["resnet18"], predictor.gate
+    dog = 1 / (1 + np.exp(-predictor.small.scale * (small[:, 1] - small[:, 0])))
+    unsure = -dog * np.log(dog) - (1 - dog) * np.log(1 - dog) > gate.threshold
+    assert 0 < len(large) == unsure.sum() < len(PICTURES)
+    mixed = gate.small_factor * small[unsure] + gate.large_factor * large
+    dog[unsure] = 1 / (1 + np.exp(mixed[:, 0] - mixed[:, 1]))
+    np.testing.assert_allclose(found[:, 1], dog, atol=1.1e-3)
+    alone = np.concatenate([run.predict(picture) for picture in PICTURES[:8]])
+    np.testing.assert_allclose(alone, found[:8], atol=1e-5)
+
+
+def test_it_says_what_it_tried_and_why(cascade):
+    (first, _), (second, verdict) = verdicts(cascade)
+    assert first == "cifar_resnet8" and verdict.endswith("% better")
+    assert second == summary(cascade)["choice"]["chosen"]
+    assert second.startswith("cifar_resnet8, then resnet18 for the least sure")
+    assert second in (cascade / "report.html").read_text("utf-8")
+
+
+def test_no_label_has_a_say_in_the_gate_that_scores_it():
+    random, labels = np.random.default_rng(0), np.arange(300) % 2
+    digests = [random.bytes(16) for _ in labels]
+    images = head_fit.Images(None, digests)
+
+    def head(signal_strength, rows):
+        logits = random.normal(0, 1, (300, 2)) + signal_strength * np.eye(2)[labels]
+        solution = head_fit.head.Solution({}, 1, logits[rows], np.ones(len(rows), bool), [])
+        classifier = Classifier(None, "ab", True, (), (), 1.0, True, {}, None)
+        return head_fit.FittedHead(classifier, solution, np.full((len(rows), 2), 0.5))
+
+    sample = head_fit.Sample(images, labels, np.arange(300) // 2 % 5)
+    small = head(3, np.arange(300))
+    routing = gates.route(small, sample, 1.0)
+    large = head(4, routing.rows)
+    flipped = replace(sample, labels=np.where(sample.folds == 0, 1 - labels, labels))
+    one, other = (gates.join(small, large, each, routing, None) for each in (sample, flipped))
+    same = (one.out_of_fold == other.out_of_fold).all(axis=1)
+    assert same[sample.folds == 0].all() and not same[routing.unsure & (sample.folds > 0)].any()
+    assert gates.route(small, sample, 0.1).unsure.mean() < 0.13 < routing.unsure.mean()
+
+
+def test_a_run_stopped_after_choosing_keeps_its_choice(cascade, train, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        selective(patch)
+        save = search.Job.save
+        patch.setattr(search.Job, "save", lambda j: (save(j), signal.raise_signal(signal.SIGTERM)))
+        assert train(*AUTO).status == 143
+    monkeypatch.setattr(gates, "_LOSS_LEFT", 0.4)  # a new search would now send every image on
+    assert "Trying" not in train(*AUTO).err
+    assert results(tmp_path / "run") == results(cascade)
+
+
+@pytest.mark.parametrize("lost", ["small_model.safetensors", "held_out.npz checkpoints"])
+def test_a_lost_part_of_a_cascade_is_rebuilt(lost, cascade, copy, train):
+    for name in lost.split():
+        (shutil.rmtree if name == "checkpoints" else type(copy).unlink)(copy / name)
+    if "small" in lost:
+        with pytest.raises(UserError, match=r"small_model\.safetensors is missing"):
+            load_run(copy)
+    assert train(*AUTO).status == 0
+    assert results(copy) == results(cascade)
+    assert load_run(copy).evaluate() == load_run(cascade).evaluate()
+
+
+def test_another_runs_small_model_is_refused(copy):
+    small = Classifier.load(copy / "small_model.safetensors")
+    replace(small, scale=2 * small.scale).save(copy / "small_model.safetensors")
+    with pytest.raises(UserError, match="does not belong with"):
+        load_run(copy)
+
+
+def test_a_cascade_blends_exports_one_model_and_lends_its_weights(
+    cascade, trained, command, train, tmp_path
+):
+    assert load_run(cascade, trained).predict(PICTURES[:2]).shape == (2, 2)
+    exported = command("export", cascade, "--format", "savedmodel", "--out", tmp_path / "model")
+    assert exported.status == 0 and "better one, resnet18" in " ".join(exported.err.split())
+    head = "phases=[{train: head, image_size: 32, frozen_precision: float32}]"
+    assert train("model.name=resnet18", f"model.weights={cascade}", head).status == 0
+
+
+def test_a_later_phase_goes_on_from_the_large_model(copy, train):
+    assert (
+        train(*AUTO, "phases.1={train: head, image_size: 96, frozen_precision: float32}").status
+        == 0
+    )
+    assert summary(copy)["model"] == "resnet18" and "layer4.1.bn2.bias" in load_file(
+        copy / "model.safetensors"
+    )
+    kept = sorted(path.name for path in copy.glob("kept/*"))
+    assert kept == ["model-1.safetensors", "small_model-1.safetensors"]
+    assert not (copy / "small_model.safetensors").exists()
+
+
+def test_a_worse_candidate_ends_the_search(train, tmp_path):
+    assert (
+        train(
+            *AUTO, f"model.candidates=[{STRONG}, {WEAK}, resnet50]", "data.source=drawn:100"
+        ).status
+        == 0
+    )
+    assert summary(tmp_path / "run")["model"] == "resnet18"
+    assert "resnet50" not in str(verdicts(tmp_path / "run"))
+
+
+def test_a_budget_too_small_for_more_keeps_the_first_candidate_and_says_so(train, tmp_path):
+    result = train(*AUTO, "model.time_budget_seconds=0.01")
+    assert "Even the fastest candidate will pass" in result.err
+    assert "raise model.time_budget_seconds" in verdicts(tmp_path / "run")[1][1]
+    assert summary(tmp_path / "run")["model"] == "cifar_resnet8"
+
+
+@pytest.mark.parametrize(("budget", "tried"), [("null", False), ("10000", True)])
+def test_a_third_candidate_needs_a_budget_on_a_cpu(budget, tried, train, tmp_path):
+    third = f"model.candidates=[{WEAK}, {STRONG}, {WEAK}]"
+    train(*AUTO, third, f"model.time_budget_seconds={budget}", "data.source=drawn:100")
+    assert verdicts(tmp_path / "run")[-1][1].startswith("not tried") != tried
+
+
+def test_a_candidate_that_cannot_be_downloaded_is_left_out_with_a_warning(train, monkeypatch):
+    def offline(repo, name):
+        raise published.DownloadError(f"could not download {repo}")
+
+    monkeypatch.setattr(published, "from_hub", offline)
+    result = train(*AUTO)
+    assert result.status == 0 and "Warning: Going on without resnet18" in result.err
+
+
+def test_a_candidate_that_may_have_seen_the_labels_is_refused(trained, train, tmp_path):
+    result = train(*AUTO, f"model.candidates=[{WEAK}, {{name: cifar_resnet8, weights: {trained}}}]")
+    assert result.status == 2 and "comes from a run" in result.err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.weights=mine.safetensors", "also set model.name"),
+        ("phases.0={train: all}", "must come first"),
+        ("model.candidates=[resnet19]", "no model 'resnet19'"),
+        ("model.candidates=[inception_v1]", "no ImageNet weights"),
+    ],
+)
+def test_settings_that_auto_cannot_follow_are_refused(override, message):
+    with pytest.raises(UserError, match=message):
+        load_config("auto", [override])
