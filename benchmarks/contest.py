@@ -30,6 +30,7 @@ _PEER_PACKAGES = {
         "timm==1.0.32",
         "fastai==2.8.12",
         "scikit-learn",
+        "transformers",
     ],
     "official": ["tf-models-official==2.20.0"],
 }

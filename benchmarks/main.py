@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import fine_tuning, reuse, solver
+from benchmarks import auto, fine_tuning, reuse, solver
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
 from benchmarks.photos import log_loss, pack
 from dogs_cats.base.parallel import core_count
@@ -150,6 +150,13 @@ def convert(photos: Path, repeats: int) -> None:
 def main() -> None:
     by_model = {"whole": whole, "step": step, "forward": forward}
     others = {
+        "auto": auto.pets,
+        "auto-domains": auto.domains,
+        "auto-fastai": auto.beside_fastai,
+        "auto-full-size": auto.full_size,
+        "int8": auto.int8,
+        "int8-elsewhere": auto.elsewhere,
+        "predict": auto.one_photo,
         "input": input_only,
         "convert": convert,
         "folds": reuse.folds,

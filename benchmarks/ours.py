@@ -6,7 +6,10 @@ import numpy as np
 
 from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named, step_on_request
 from dogs_cats import load_config
+from dogs_cats.base.parallel import core_count, parallel_map
+from dogs_cats.config import ModelChoice
 from dogs_cats.ingest.store import prepare_records
+from dogs_cats.models.openvino.frozen import Frozen
 from dogs_cats.models.pretrained import initial_model
 from dogs_cats.runtime import devices
 from dogs_cats.training.engines.engine import engine_params
@@ -48,14 +51,22 @@ def forward(name: str, source: str) -> float:
     """The bare frozen network, on one batch that is already in memory."""
     params, on = _params(name, source)
     from dogs_cats.models.network import Network
-    from dogs_cats.predictors.extractor import Extractor
+    from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 
-    tf, size = devices.load_tensorflow(), Extractor(on).batch_size(params["phase"].views[0])
+    tf, size = devices.load_tensorflow(), TensorFlowRunner(on).batch_size(params["phase"].views[0])
     network = Network(params["model"], tiled=on.tiled)
     network.assign(params["model"].weights)
     images = tf.constant(np.random.default_rng(0).integers(0, 256, (size, 224, 224, 3), np.uint8))
     features = tf.function(lambda: network(images).features)
     return images_per_second(lambda: features().numpy(), size)
+
+
+def forward_int8(name: str) -> float:
+    """As `forward`, on OpenVINO."""
+    model, _ = initial_model(ModelChoice(name=name), ("a", "b"), 0)
+    network = Frozen(model, 224, core_count()).network("int8")
+    images = list(np.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), np.uint8))
+    return images_per_second(lambda: list(parallel_map(network, images, 2)), len(images))
 
 
 def matrix_gflops() -> float:

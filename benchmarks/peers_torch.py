@@ -1,5 +1,7 @@
-"""fastai and timm, as their users would write them."""
+"""fastai, timm and Transformers, as their users would write them."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +38,47 @@ def fastai_fine_tune(name: str, folder: str, out: str) -> None:
     _write(out, tests, learner.get_preds(dl=loaders.test_dl(tests))[0][:, 1])
 
 
-def frozen_features(name: str, folder: str, out: str) -> None:
-    """This project's own method: unit features, cross-validated C, Platt scaling."""
+def _in_class_folders(folder: str, split: str) -> tuple[list[Path], list[str]]:
+    paths = sorted(Path(folder, split).glob("*/*.jpg"))
+    return paths, [path.parent.name for path in paths]
+
+
+def _scores(probabilities: np.ndarray, classes: list[str], labels: list[str]) -> str:
+    truth = np.array([classes.index(label) for label in labels])
+    loss = -np.log(probabilities[np.arange(len(truth)), truth].clip(1e-15)).mean()
+    right = probabilities.argmax(axis=1) == truth
+    return json.dumps({"log loss": float(loss), "accuracy": float(right.mean())})
+
+
+def fastai_classes(folder: str) -> str:
+    from fastai.vision.all import ImageDataLoaders, Resize, aug_transforms, vision_learner
+
+    loaders = ImageDataLoaders.from_folder(
+        Path(folder, "train"),
+        valid_pct=0.1,
+        seed=0,
+        item_tfms=Resize(224),
+        batch_tfms=aug_transforms(),
+    )
+    learner = vision_learner(loaders, "resnet50.a1_in1k")
+    learner.fine_tune(3)
+    tests, labels = _in_class_folders(folder, "test")
+    predicted = learner.get_preds(dl=loaders.test_dl(tests))[0].numpy()
+    return _scores(predicted, list(loaders.vocab), labels)
+
+
+def _frozen_head(
+    model: Callable[[torch.Tensor], torch.Tensor],
+    train: list[Path],
+    labels: list[Any],
+    tests: list[Path],
+) -> np.ndarray:
+    """This project's own method: unit features, cross-validated C, calibration."""
     from PIL import Image
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import GridSearchCV, train_test_split
+    from sklearn.model_selection import GridSearchCV
 
-    model = timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=0).eval()
-    model = model.to(memory_format=torch.channels_last)
     prepare = timm.data.create_transform(224, interpolation="bicubic", crop_pct=1.0)
 
     @torch.inference_mode()
@@ -57,14 +91,43 @@ def frozen_features(name: str, folder: str, out: str) -> None:
             parts.append(model(batch.contiguous(memory_format=torch.channels_last)))
         return torch.nn.functional.normalize(torch.cat(parts)).numpy()
 
+    x = features(train)
+    search = GridSearchCV(LogisticRegression(), {"C": [3, 10, 30, 100]}, scoring="neg_log_loss")
+    head = CalibratedClassifierCV(search.fit(x, labels).best_estimator_, ensemble=False)
+    return head.fit(x, labels).predict_proba(features(tests))
+
+
+def _submit_frozen(
+    model: Callable[[torch.Tensor], torch.Tensor], train: list[Path], tests: list[Path], out: str
+) -> None:
+    dog = _frozen_head(model, train, [_is_dog(path.name) for path in train], tests)[:, 1]
+    _write(out, tests, dog.clip(0.001, 0.999))
+
+
+def frozen_features(name: str, folder: str, out: str) -> None:
+    from sklearn.model_selection import train_test_split
+
+    model = timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=0).eval()
     train, tests = _photos(folder)
     labels = [_is_dog(path.name) for path in train]
-    x, _, y, _ = train_test_split(
-        features(train), labels, test_size=0.1, stratify=labels, random_state=0
-    )
-    search = GridSearchCV(LogisticRegression(), {"C": [3, 10, 30, 100]}, scoring="neg_log_loss")
-    head = CalibratedClassifierCV(search.fit(x, y).best_estimator_, ensemble=False).fit(x, y)
-    _write(out, tests, head.predict_proba(features(tests))[:, 1].clip(0.001, 0.999))
+    train, _ = train_test_split(train, test_size=0.1, stratify=labels, random_state=0)
+    _submit_frozen(model.to(memory_format=torch.channels_last), train, tests, out)
+
+
+def _dinov2() -> Callable[[torch.Tensor], torch.Tensor]:
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    return lambda batch: model(batch).pooler_output
+
+
+def dinov2_submission(folder: str, out: str) -> None:
+    _submit_frozen(_dinov2(), *_photos(folder), out)
+
+
+def dinov2_classes(folder: str) -> str:
+    (train, labels), (tests, truth) = (_in_class_folders(folder, s) for s in ("train", "test"))
+    return _scores(_frozen_head(_dinov2(), train, labels, tests), sorted(set(labels)), truth)
 
 
 def step(name: str, layout_name: str) -> None:
