@@ -79,8 +79,12 @@ class _GraphKit:
             return _Value(node, node)
         return _Value(self._levels(node, *rounding.map_limits(seen)), node, seen.mean)
 
+    def _constant(self, array: np.ndarray) -> Any:
+        """An operation would take the array itself too, but twenty times as slowly."""
+        return self._ops.constant(np.ascontiguousarray(array))
+
     def _kernel(self, kernel: Kernel) -> Any:
-        whole = self._ops.convert(self._ops.constant(kernel.whole), np.float32)
+        whole = self._ops.convert(self._constant(kernel.whole), np.float32)
         return self._ops.multiply(whole, kernel.step)
 
     def conv(
@@ -90,12 +94,13 @@ class _GraphKit:
         if norm:
             scale, bias = self._folded(norm)
             kernel = kernel * scale[:, None, None, None]
-        weights = kernel
         if self._int8 and x.unrounded:
             rounded = Kernel.of(kernel, self._int8.weight_bits)
             weights = self._kernel(rounded)
             if x.mean is not None:  # what rounding the kernel shifts, the bias shifts back
                 bias = bias + rounding.response(kernel, x.mean) - rounded.applied_to(x.mean)
+        else:
+            weights = self._constant(kernel)
         margins = [size // 2] * 2
         y = self._ops.convolution(x.node, weights, [stride] * 2, margins, margins, [1, 1])
         return _Value(self._ops.add(y, _by_channel(bias)))
@@ -131,13 +136,15 @@ class _GraphKit:
     def embed(self, x: _Value, width: int, patch_size: int, grid: int) -> _Value:
         ops, weights = self._ops, self._weights
         kernel, table = weights["patch_embed.proj.weight"], weights["pos_embed"]
-        y = ops.convolution(x.unrounded, kernel, [patch_size] * 2, [0, 0], [0, 0], [1, 1])
+        y = ops.convolution(
+            x.unrounded, self._constant(kernel), [patch_size] * 2, [0, 0], [0, 0], [1, 1]
+        )
         side = y.shape[2]
         stretch = arithmetic.bicubic_weights((np.arange(side, dtype=np.float32) + 0.5) / side, grid)
         places = np.einsum("ix,xyc->iyc", stretch, table[1:].reshape(grid, grid, width))
         places = np.einsum("jy,iyc->ijc", stretch, places).reshape(1, -1, width)
         rows = ops.transpose(ops.reshape(y, [1, width, -1], False), [0, 2, 1])
-        rows = ops.add(rows, places + weights["patch_embed.proj.bias"])
+        rows = ops.add(rows, self._constant(places + weights["patch_embed.proj.bias"]))
         return _Value(
             ops.concat([ops.constant(_by_token(weights["cls_token"] + table[0])), rows], 1)
         )
@@ -170,6 +177,8 @@ class _GraphKit:
                     self._kernel(rounded),
                     wanted - rounded.applied_to(seen.mean / step + zero),
                 )
+        else:
+            pieces = [(self._constant(piece), offset) for piece, offset in pieces]
         return [ops.add(ops.matmul(node, k, False, True), _by_token(b)) for k, b in pieces]
 
     def gelu(self, x: _Value) -> _Value:
