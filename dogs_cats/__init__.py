@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from dogs_cats.base.errors import Stopped, UserError
     from dogs_cats.config import Config
     from dogs_cats.config.loading import load_config
-    from dogs_cats.inference.trained import TrainedRun, load_run
+    from dogs_cats.inference.trained import Answer, TrainedRun, load_run
     from dogs_cats.pipeline import train_and_evaluate
     from dogs_cats.training.hooks import Control, Hook, Step
     from dogs_cats.training.state import Evaluation
 
 __all__ = [
+    "Answer",
     "Config",
     "Control",
     "Evaluation",
@@ -33,7 +34,7 @@ _HOMES = {
     "config": ("Config",),
     "config.loading": ("load_config",),
     "base.errors": ("Stopped", "UserError"),
-    "inference.trained": ("TrainedRun", "load_run"),
+    "inference.trained": ("Answer", "TrainedRun", "load_run"),
     "pipeline": ("train_and_evaluate",),
     "training.hooks": ("Control", "Hook", "Step"),
     "training.state": ("Evaluation",),

@@ -144,14 +144,15 @@ def evaluate(
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""
     from dogs_cats.inference.trained import load_run
-    from dogs_cats.report.headline import score_line
+    from dogs_cats.report.headline import label_lines, score_line
 
     runs, rest = _runs_and_rest(words)
     source = rest[0] if rest else None
     run = load_run(runs)
     scores = asdict(run.evaluate(source, rest[1:]))
     _say_blend_scores(run.blend_scores)
-    _print(json.dumps(scores) if as_json else score_line(source or "Validation", scores))
+    lines = [score_line(source or "Validation", scores), *label_lines(scores)]
+    _print(json.dumps(scores) if as_json else "\n".join(lines))
 
 
 @app.command()
@@ -189,6 +190,16 @@ def predict(
         ),
     ],
     out: Annotated[Path | None, typer.Option(help="Write this CSV file.")] = None,
+    abstain: Annotated[
+        bool, typer.Option("--abstain", help="Mark images as unfamiliar, or answers as unsure.")
+    ] = False,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="With --abstain: the share of answers to get right; 0.95."),
+    ] = None,
+    sort_into: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Copy images into a folder for each label.")
+    ] = None,
 ) -> None:
     """Label images: a table on a terminal, CSV otherwise."""
     from dogs_cats.inference import bulk
@@ -197,7 +208,9 @@ def predict(
     if len(words) < 2:
         raise UserError("Give the images to label after the run: files, folders or archives.")
     runs, images = _runs_and_rest(words[:-1])
-    bulk.predict(load_run(runs), [*images, words[-1]], out.expanduser() if out else sys.stdout)
+    options = bulk.Options(abstain, precision, sort_into and sort_into.expanduser())
+    table = out.expanduser() if out else sys.stdout
+    bulk.predict(load_run(runs), [*images, words[-1]], table, options)
 
 
 @app.command()
@@ -215,19 +228,25 @@ def export(
     run: Annotated[list[str], typer.Argument(metavar="RUN")],
     kind: Annotated[Literal["savedmodel", "litert", "onnx"], typer.Option("--format")],
     out: Annotated[Path, typer.Option(help="The folder or file to write.")],
+    quantize: Annotated[
+        Literal["int8"] | None, typer.Option(help="A quarter of the size; for onnx and litert.")
+    ] = None,
 ) -> None:
-    """Write a model that runs without this package."""
+    """Write a model that runs without this package, and check it against the run."""
     from dogs_cats.config import Runtime
-    from dogs_cats.predictors import loading
     from dogs_cats.runs.folder import finished_run
     from dogs_cats.runtime import devices
 
-    classifier = loading.load([finished_run(path) for path in run]).predictor.exportable()
-    devices.start(Runtime(num_gpus=0))
-    from dogs_cats.inference.export import export_model
+    folders = [finished_run(path) for path in run]
+    on = devices.start(Runtime(num_gpus=0))
+    from dogs_cats.inference.exports.export import export
 
-    export_model(classifier, kind, out.expanduser())
+    done = export(folders, kind, out.expanduser(), bool(quantize), on)
     _print(f"Exported: {out}")
+    _print(
+        f"  Size {done.megabytes:.1f} MB; speed {done.milliseconds:.1f} ms an image on this CPU."
+    )
+    _print(f"  Agreement with the run, on {done.checked_on}: {done.agreement}.")
 
 
 @app.command("cache")

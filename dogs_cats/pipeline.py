@@ -14,6 +14,7 @@ from dogs_cats.inference import results, submission
 from dogs_cats.ingest import store
 from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
+from dogs_cats.predictors import familiarity
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.report import advice, headline, page
@@ -64,16 +65,18 @@ def _train(
         raise UserError("data.source holds other images here than on the chief. Give all the same.")
     state = on.hosts.from_chief(lambda: _open(config, run, records, restart))
 
-    loop.run_phases(config, records, extractor, run, state, hooks, started)
+    train = Images.of_split(records, "train")
+    loop.run_phases(config, records, train, extractor, run, state, hooks, started)
     assert state.best is not None
     best, tested = state.best.predictor, None
     if records.splits["test"]:
         tested = best.probabilities(Images.of_split(records, "test"), extractor)
+    familiar = familiarity.fit(best.watcher, records, train, extractor)
     summary = results.summarize(
         config.phases, config.engine, records, state, tested, on, time.monotonic() - started
     )
     held_out = results.held_out_predictions(records, state)
-    summary["headline"] = headline.choose(records, held_out, tested, len(state.history))
+    summary["headline"] = headline.choose(records, held_out, best.task, tested, len(state.history))
     summary["advice"] = advice.next_steps(config.phases, records, held_out, summary)
     if not summary["beats_prior"]:
         messages.warn(
@@ -82,7 +85,7 @@ def _train(
         )
 
     def publish() -> dict[str, Any]:
-        written = results.write_results(config.submission, records, state, tested, run)
+        written = results.write_results(config.submission, records, state, tested, familiar, run)
         page.write_report(run, config, records, best, summary, extractor)
         return results.write_summary(run, summary, [*written, run.report])
 
@@ -156,5 +159,5 @@ def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> Ru
             )
         if has_results or restart:
             run.move_aside()
-    run.begin(config, records.folder, records.manifest["digest"])
+    run.begin(config, records)
     return state

@@ -202,3 +202,23 @@ def write_tfrecord(path, examples, compression=""):
 
 def stored_pixels(records, name):
     return np.asarray(Image.open(io.BytesIO(records.images({name})[name])))
+
+
+COLOURS = ("blue", "green", "red")
+
+
+def stripes(seed):
+    """An image with a stripe for each of its labels, and those labels as 0 and 1."""
+    random = np.random.default_rng(seed)
+    has, pixels = random.random(3) < (0.5, 0.4, 0.25), random.integers(0, 60, (24, 24, 3), np.uint8)
+    for n in np.flatnonzero(has):
+        pixels[8 * n : 8 * n + 8, :, 2 - n] += 180
+    return Image.fromarray(pixels), has.astype(int)
+
+
+def striped_source(folder, count=160):
+    """Training images with a table of their labels, and 12 test images."""
+    files = {f"train/{n}.png": encoded(stripes(n)[0], "png") for n in range(count)}
+    files |= {f"test/t{n}.png": encoded(stripes(1000 + n)[0], "png") for n in range(12)}
+    lines = (f"{n}.png,{','.join(map(str, stripes(n)[1]))}\n" for n in range(count))
+    return write_tree(folder, files | {"train.csv": f"file,{','.join(COLOURS)}\n" + "".join(lines)})

@@ -6,6 +6,8 @@ from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
+NO_LABELS = "(none)"
+
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a file name cannot drive the terminal."""
@@ -23,3 +25,8 @@ def natural_key(text: str) -> tuple[list[Any], str]:
     """Sorts 2 before 10."""
     parts = re.split(r"([0-9]{1,100})", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def joined_labels(names: Iterable[str]) -> str:
+    """An image's labels as one cell of a table."""
+    return "|".join(names) or NO_LABELS

@@ -80,8 +80,10 @@ class Data(Section):
     """Names for labels that are numbers, in their order, such as `[cat, dog]`."""
     layout: Annotated[tuple[Rule, ...], Field(min_length=1), BeforeValidator(listed)] | None = None
     """[Rules](layouts.md) that say where labels, splits and groups come from; null detects them."""
-    label_column: str | None = None
-    """The column of a table that holds the labels, where that is not plain."""
+    label_column: str | Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    """The column of a table that holds the labels, where that is not plain; or a list of 0/1 columns."""
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    """What stands between [several labels](labels.md) in a cell: a character, `space` or `none`; null detects it."""
     encoding: str | None = None
     """The encoding of label tables and lists, such as `cp1252` or `gbk`; null expects UTF-8."""
     corrections: PathText | None = None

@@ -37,7 +37,7 @@ class Rule(Section):
     file_pattern: Capture | None = None
     """The part of that column's cells that is the image's name."""
     label_column: str | tuple[str, ...] | None = None
-    """The column of labels, or a list of one-hot columns."""
+    """The column of labels, or a list of columns of 0 and 1, one for each label."""
     split_column: str | None = None
     """The column of splits."""
     group_column: str | None = None

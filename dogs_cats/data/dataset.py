@@ -8,19 +8,20 @@ import tensorflow as tf
 from dogs_cats.base.parallel import core_count
 from dogs_cats.config import Phase, Runtime
 from dogs_cats.data import augmentation
-from dogs_cats.data.records import Split
+from dogs_cats.data.index import LABEL_SET_KEY
+from dogs_cats.data.records import Split, label_sets
 
 # These two decide the order of examples, so they are not settings and never follow the machine.
 _SHARDS_MIXED = 16
 _SHUFFLE_WINDOW = 1024
 _SHARD_ORDER, _WINDOW_ORDER, _AUGMENTATION = range(3)
 
+_NUMBER = tf.io.FixedLenFeature((), tf.int64)
 _FEATURES = {
     "image/encoded": tf.io.FixedLenFeature((), tf.string),
     "image/filename": tf.io.FixedLenFeature((), tf.string),
-    "image/height": tf.io.FixedLenFeature((), tf.int64),
-    "image/width": tf.io.FixedLenFeature((), tf.int64),
-    "image/class/label": tf.io.FixedLenFeature((), tf.int64),
+    "image/height": _NUMBER,
+    "image/width": _NUMBER,
 }
 
 
@@ -43,8 +44,13 @@ def input_fn(
     context = input_context or tf.distribute.InputContext()
     device_batch_size = context.get_per_replica_batch_size(batch_size)
 
+    sets = label_sets(params["records"].manifest)
+    sets = None if sets is None else sets.astype("int32")
+    label_key = "image/class/label" if sets is None else LABEL_SET_KEY
+
     if mode == "train" and params.get("synthetic"):
-        return _noise(device_batch_size, phase.image_size, len(params["records"].classes))
+        choices = range(len(params["records"].classes)) if sets is None else sets
+        return _noise(device_batch_size, phase.image_size, tf.constant(list(choices), tf.int32))
     if mode == "train":
         stream = _shuffled(split, params["seed"], position, runtime)
     else:
@@ -56,8 +62,10 @@ def input_fn(
         stream = stream.filter(lambda index, _: (index - position) % batch_size // share == own)
 
     def prepare(index: tf.Tensor, record: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        example = tf.io.parse_single_example(record, _FEATURES)
-        label = tf.cast(example["image/class/label"], tf.int32)
+        example = tf.io.parse_single_example(record, _FEATURES | {label_key: _NUMBER})
+        label = tf.cast(example[label_key], tf.int32)
+        if sets is not None:
+            label = tf.gather(sets, tf.maximum(label, 0))
         if mode == "train":
             draws = _uniform(5, params["seed"], _AUGMENTATION, index)
             return {"image": _training_image(example, phase, draws)}, label
@@ -128,8 +136,8 @@ def _training_image(example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tenso
     return image
 
 
-def _noise(batch_size: int, side: int, class_count: int) -> tf.data.Dataset:
+def _noise(batch_size: int, side: int, choices: tf.Tensor) -> tf.data.Dataset:
     shape = (batch_size, side, side, 3)
     images = tf.cast(tf.random.stateless_uniform(shape, (0, 0), 0, 256, tf.int32), tf.uint8)
-    labels = tf.range(batch_size) % class_count
+    labels = tf.gather(choices, tf.range(batch_size) % choices.shape[0])
     return tf.data.Dataset.from_tensors(({"image": images}, labels)).repeat()

@@ -15,6 +15,8 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.data import tfrecord
 
 FILE_NAME = "index.safetensors"
+LABEL_SET_KEY = "image/class/set"
+"""Where an image may have several labels: their place in the manifest's `label_sets`."""
 _ROW = np.dtype([("digest", "V20"), ("label", "<i4"), ("size", "<i8")])
 
 
@@ -73,9 +75,8 @@ def scan(path: Path) -> Shard:
             with path.open("rb") as file:
                 for payload in tfrecord.payloads(file):
                     example = tfrecord.parse(payload)
-                    match [
-                        example.get(f"image/{k}") for k in ("filename", "class/label", "encoded")
-                    ]:
+                    key = LABEL_SET_KEY if LABEL_SET_KEY in example else "image/class/label"
+                    match [example.get(k) for k in ("image/filename", key, "image/encoded")]:
                         case [[bytes(name)], [int(label)], [bytes(encoded)]]:
                             digest, framed = image_digest(encoded), tfrecord.frame(payload)
                             yield Record(name.decode(), label, digest, framed)

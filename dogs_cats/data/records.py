@@ -10,8 +10,10 @@ import numpy as np
 from dogs_cats.base import cache, files, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.data import index, tfrecord
+from dogs_cats.scoring.tasks import OneLabel, SeveralLabels, Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Records with one label for each image are still written as version 1."""
 SPLITS = ("train", "validation", "test")
 UNLABELLED = -1
 
@@ -19,11 +21,14 @@ UNLABELLED = -1
 class Split:
     """One split, in the order of its shards. Only `read` and `verify` open those."""
 
-    def __init__(self, shards: dict[Path, index.Shard]) -> None:
+    def __init__(self, shards: dict[Path, index.Shard], label_sets: np.ndarray | None) -> None:
         self._shards = shards
         self.files = tuple(map(str, shards))
         self.names = tuple(name for shard in shards.values() for name in shard.names)
-        self.labels = np.concatenate([np.empty(0, np.int32), *self._columns("label")])
+        numbers = np.concatenate([np.empty(0, np.int32), *self._columns("label")])
+        self.labelled = numbers != UNLABELLED
+        self.labels = numbers if label_sets is None else label_sets[numbers]
+        """In the form of the task. They mean nothing where `labelled` is false."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -82,8 +87,12 @@ class Records:
     def classes(self) -> tuple[str, ...]:
         return tuple(self.manifest["classes"])
 
+    @property
+    def task(self) -> Task:
+        return SeveralLabels(self.classes) if "label_sets" in self.manifest else OneLabel()
+
     def class_counts(self) -> np.ndarray:
-        return np.bincount(self.splits["train"].labels, minlength=len(self.classes))
+        return self.task.counts(self.splits["train"].labels, len(self.classes))
 
     @property
     def pixel_range(self) -> tuple[float, float] | None:
@@ -129,6 +138,16 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return manifest
 
 
+def label_sets(manifest: dict[str, Any]) -> np.ndarray | None:
+    """[sets, labels] of 0 and 1: each combination of labels that occurs, if images have several."""
+    if "label_sets" not in manifest:
+        return None
+    matrix = np.zeros((len(manifest["label_sets"]), len(manifest["classes"])), np.int8)
+    for row, members in enumerate(manifest["label_sets"]):
+        matrix[row, members] = 1
+    return matrix
+
+
 def open_records(folder: Path) -> Records:
     """From the index. A shard that has changed since, or that has no index, is read and checked."""
     cache.hold(folder)
@@ -139,7 +158,7 @@ def open_records(folder: Path) -> Records:
     for name in SPLITS:
         described = manifest["splits"].get(name, {"count": 0, "files": []})
         shards = {folder / f: _shard(folder / f, indexed.get(f)) for f in described["files"]}
-        split = splits[name] = Split(shards)
+        split = splits[name] = Split(shards, label_sets(manifest))
         if len(split) != described["count"]:
             raise UserError(
                 f"{folder}: the {name} shards hold {len(split):,} good records, but the manifest "
@@ -160,16 +179,14 @@ def _shard(path: Path, indexed: index.Shard | None) -> index.Shard:
 
 
 def record(
-    encoded: bytes, kind: str, size: tuple[int, int], name: str, text: str, label: int
+    encoded: bytes, kind: str, size: tuple[int, int], name: str, label: dict[str, Any]
 ) -> bytes:
-    """One framed record. `size` is (height, width)."""
-    features: dict[str, bytes | str | int] = {
+    """One framed record. `size` is (height, width), and `label` holds the features for that."""
+    features: dict[str, Any] = {
         "image/encoded": encoded,
         "image/format": kind,
         "image/height": size[0],
         "image/width": size[1],
         "image/filename": name,
-        "image/class/text": text,
-        "image/class/label": label,
     }
-    return tfrecord.frame(tfrecord.serialize(features))
+    return tfrecord.frame(tfrecord.serialize(features | label))

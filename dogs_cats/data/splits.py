@@ -80,3 +80,20 @@ def folds(
         for index in group:
             fold_of[index] = turn % count
     return fold_of
+
+
+def spread_rows(
+    digests: Sequence[bytes], labels: Sequence[Hashable], count: int, each_class: int
+) -> list[int]:
+    """`count` rows at random, and more where a class would have fewer than `each_class`.
+
+    The images' digests are the dice. So the rows picked from a part of a sample are mostly those
+    picked from all of it, and their features are computed once.
+    """
+    seen: Counter[Hashable] = Counter()
+    rows = []
+    for place, row in enumerate(sorted(range(len(digests)), key=digests.__getitem__)):
+        seen[labels[row]] += 1
+        if place < count or seen[labels[row]] <= each_class:
+            rows.append(row)
+    return sorted(rows)

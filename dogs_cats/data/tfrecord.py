@@ -116,14 +116,15 @@ def _example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def serialize(features: Mapping[str, bytes | str | int]) -> bytes:
+def serialize(features: Mapping[str, bytes | str | int | list[str] | list[int]]) -> bytes:
     example = _example_class()()
-    for key, value in features.items():
+    for key, given in features.items():
         feature = example.features.entries.add(key=key).value
-        if isinstance(value, int):
-            feature.ints.value.append(value)
-        else:
-            feature.bytes.value.append(value.encode() if isinstance(value, str) else value)
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, int):
+                feature.ints.value.append(value)
+            else:
+                feature.bytes.value.append(value.encode() if isinstance(value, str) else value)
     return example.SerializeToString()
 
 

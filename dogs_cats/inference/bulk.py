@@ -1,8 +1,10 @@
 """`dogs-cats predict`: files, folders and archives, to a table as they stream past."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TextIO
@@ -13,7 +15,8 @@ from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.data import images
-from dogs_cats.inference.trained import TrainedRun, predict_each
+from dogs_cats.inference.sorting import Sorter
+from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
 from dogs_cats.ingest import contents
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer, Member
@@ -21,62 +24,103 @@ from dogs_cats.ingest.sources.archives import Explorer, Member
 _MOST_COLUMNS_ON_A_TERMINAL = 6
 
 
-def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO) -> None:
+@dataclass(frozen=True)
+class Options:
+    abstain: bool = False
+    precision: float | None = None
+    sort_into: Path | None = None
+
+
+def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: Options) -> None:
     """Writes CSV to `out`, or an aligned table if that is a terminal."""
     with Explorer() as explorer:
-        members = [member for path in paths for member in _images(path, explorer)]
+        members = [
+            member for path in paths for member in _images(path, explorer, options.sort_into)
+        ]
         if not members:
             raise UserError(f"Found no images in {some(paths)}.")
         on_terminal = not isinstance(out, Path) and out.isatty()
-        rows = _rows(run, members, show_bar=not on_terminal)
-        heading = ["file", "label", *run.classes]
+        answers = _answers(run, members, options, show_bar=not on_terminal)
+        answers = itertools.chain([next(answers)], answers)  # any refusal comes before the heading
+        extra = ["abstained"] * options.abstain
+        rows = itertools.chain(
+            [["file", "label", *run.classes, *extra]],
+            (
+                [name, "|".join(a.labels), *a.probabilities.tolist(), *[a.abstained] * len(extra)]
+                for name, a in answers
+            ),
+        )
         if isinstance(out, Path):
-            tables.write_file(out, itertools.chain([heading], rows))
+            tables.write_file(out, rows)
         elif on_terminal:
-            _write_table(out, rows, run.classes, max(cell_len(member.name) for member in members))
+            _write_table(out, answers, run, max(cell_len(m.name) for m in members), extra)
         else:
-            tables.write(out, itertools.chain([heading], rows))
+            tables.write(out, rows)
 
 
-def _images(text: str, explorer: Explorer) -> list[Member]:
-    """Named as the user would type them."""
+def _images(text: str, explorer: Explorer, sorted_into: Path | None) -> list[Member]:
+    """Named as the user would type them. Earlier copies in `sorted_into` are passed over."""
     given = Path(text).expanduser()
     if given.is_file() and not archives.is_archive(given.name):
         return [archives.file_member(given, text)]
     if not given.exists():
         return [
-            member for path in locations.matching(text) for member in _images(str(path), explorer)
+            member
+            for path in locations.matching(text)
+            for member in _images(str(path), explorer, sorted_into)
         ]
     found = sorted(
         filter(contents.is_image, explorer.members(given)), key=lambda m: natural_key(m.name)
     )
+    if sorted_into and given.resolve() in sorted_into.resolve().parents:
+        inside = sorted_into.resolve().relative_to(given.resolve()).as_posix()
+        found = [member for member in found if not member.name.startswith(f"{inside}/")]
     return [Member(str(Path(text) / member.name), member.size, member.open) for member in found]
 
 
-def _rows(run: TrainedRun, members: list[Member], show_bar: bool) -> Iterator[list[object]]:
+def _answers(
+    run: TrainedRun, members: list[Member], options: Options, show_bar: bool
+) -> Iterator[tuple[str, Answer]]:
+    sorter = Sorter(options.sort_into, run.classes) if options.sort_into else None
     readers = ((m.name, partial(images.read_limited, m.size, m.read)) for m in members)
-    labelled = 0
+    results = predict_each(run, readers, options.abstain, options.precision)
+    reasons: Counter[str] = Counter()
     bar = messages.progress("Predicting", len(members)) if show_bar else nullcontext(lambda _: None)
     with bar as advance:
-        for name, result in predict_each(run, readers):
+        for member, (name, result) in zip(members, results, strict=True):
             advance(1)
             if isinstance(result, str):
                 messages.warn(f"Skipped {name}: {result}.")
-            else:
-                labelled += 1
-                yield [name, run.classes[result.argmax()], *result.tolist()]
-    if not labelled:
+                continue
+            reasons[result.abstained] += 1
+            if sorter:
+                sorter.add(name, member.read(), result.labels, result.abstained)
+            yield name, result
+    if not reasons:
         raise UserError("None of the files is a readable image.")
+    if options.abstain:
+        messages.say(
+            f"Answered {reasons['']:,}; unsure of {reasons['unsure']:,}; "
+            f"{reasons['unfamiliar']:,} unfamiliar."
+        )
+    if sorter:
+        messages.say(f"Copied {reasons.total():,} images into {sorter.folder}")
 
 
 def _write_table(
-    out: TextIO, rows: Iterator[list], classes: Sequence[str], name_width: int
+    out: TextIO,
+    answers: Iterator[tuple[str, Answer]],
+    run: TrainedRun,
+    name_width: int,
+    extra: list[str],
 ) -> None:
-    few = len(classes) <= _MOST_COLUMNS_ON_A_TERMINAL
-    columns = list(classes) if few else ["probability"]
-    widths = [max(4, name_width), max(5, *map(cell_len, classes))]
+    few = len(run.classes) <= _MOST_COLUMNS_ON_A_TERMINAL
+    columns = (list(run.classes) if few else ["probability"]) + extra
+    longest = sorted(map(cell_len, run.classes))[-3 if run.multi_label else -1 :]
+    widths = [max(4, name_width), max(5, sum(longest) + len(longest) - 1)]
     widths += [max(5, cell_len(column)) for column in columns]
     out.write(tables.padded(["file", "label", *columns], widths) + "\n")
-    for name, label, *probabilities in rows:
-        shown = probabilities if few else [max(probabilities)]
-        out.write(tables.padded([name, label, *(f"{p:.3f}" for p in shown)], widths) + "\n")
+    for name, answer in answers:
+        shown = answer.probabilities if few else [answer.probabilities.max()]
+        cells = [name, "|".join(answer.labels), *(f"{p:.3f}" for p in shown)]
+        out.write(tables.padded(cells + [answer.abstained] * len(extra), widths) + "\n")

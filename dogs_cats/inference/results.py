@@ -11,15 +11,16 @@ import numpy as np
 from dogs_cats.base import files, messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Phase, Submission
-from dogs_cats.data.records import UNLABELLED, Records
+from dogs_cats.data.records import Records
 from dogs_cats.inference import submission
 from dogs_cats.predictors import stored
+from dogs_cats.predictors.familiarity import Familiarity
 from dogs_cats.runs import outputs
-from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
+from dogs_cats.runs.folder import RunFolder, format_version
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.runtime import doctor
 from dogs_cats.runtime.devices import Devices
-from dogs_cats.scoring import metrics
+from dogs_cats.scoring import tasks
 from dogs_cats.training import recovery
 from dogs_cats.training.state import RunState
 
@@ -59,6 +60,7 @@ def write_results(
     records: Records,
     state: RunState,
     tested: np.ndarray | None,
+    familiar: Familiarity,
     run: RunFolder,
 ) -> list[Path]:
     """`tested` holds the best model's probabilities for the test split. Returns the files."""
@@ -66,9 +68,11 @@ def write_results(
     predictor, held_out = state.best.predictor, held_out_predictions(records, state)
     _save_model(predictor, recovery.training_record(state), run)
     held_out.save(run.held_out)
+    familiar.save(run.familiar)
     heading = ("file", "label", "predicted", "probability")
     tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
-    written = [run.model, *[run.small_model] * run.small_model.exists(), run.held_out, run.suspects]
+    models = [run.model, *[run.small_model] * run.small_model.exists()]
+    written = [*models, run.held_out, run.familiar, run.suspects]
     if tested is None:
         messages.say("The source has no test images, so there is no submission.")
     elif not predictor.classes_named:
@@ -86,9 +90,9 @@ def beats_prior(phases: Sequence[Phase], records: Records, state: RunState) -> b
     assert state.best is not None
     held_out = held_out_predictions(records, state)
     scored, prior = held_out.where(held_out.by_best), np.array(state.best.predictor.prior)
-    if phases[state.best.evaluation.phase].class_weights:
+    if phases[state.best.evaluation.phase].class_weights and not records.task.several:
         prior = np.full(len(prior), 1 / len(prior))
-    return metrics.beats_prior(scored.probabilities, scored.labels, prior)
+    return tasks.beats_prior(scored.probabilities, scored.labels, prior)
 
 
 def summarize(
@@ -101,20 +105,20 @@ def summarize(
     seconds: float,
 ) -> dict[str, Any]:
     assert state.best is not None
-    best, labels = state.best.evaluation, records.splits["test"].labels
-    known = labels != UNLABELLED
-    test = (
-        metrics.score(tested[known], labels[known]) if tested is not None and known.any() else None
-    )
+    best, task, split = state.best.evaluation, state.best.predictor.task, records.splits["test"]
+    known, test = split.labelled, None
+    if tested is not None and known.any():
+        test = task.score(tested[known], split.labels[known])
     by_phase = {
         each.phase: each.validation
         for each in [*sorted(state.history, key=lambda e: -e.validation.log_loss), best]
     }
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": format_version(records),
         "finished": state.progress.phase >= len(phases),
         "steps": state.progress.step,
         "classes": list(records.classes),
+        "thresholds": tasks.saved_thresholds(task),
         "images": {name: len(split) for name, split in records.splits.items()},
         "validation": asdict(best.validation),
         "cross_validation": best.cross_validation and asdict(best.cross_validation),

@@ -53,7 +53,7 @@ def other(
     overrides: Iterable[str] = (),
 ) -> Records:
     """`source`, read with the run's settings for reading, but not those for choosing images."""
-    inherited = {"classes", "max_skipped_fraction"}
+    inherited = {"classes", "max_skipped_fraction", "label_separator"}
     if not records.read_manifest(Path(source).expanduser()):
         inherited |= {"record_schema", "pixel_range"}
     if trained_on.sources == (locations.absolute(source),):

@@ -15,6 +15,7 @@ from dogs_cats.config import Submission
 from dogs_cats.data.records import Records
 from dogs_cats.ingest.items import class_name, image_id, is_number
 from dogs_cats.predictors.predictor import Predictor
+from dogs_cats.scoring.tasks import Task
 
 UNNAMED_CLASSES = (
     "The records name no classes, so P(dog) could be upside down. A submission needs their names "
@@ -32,12 +33,15 @@ class _Form:
     answers: Sequence[str] | None = None
     """If there is one cell, which names the likeliest class: how it spells each."""
     note: str | None = None
+    separator: str = ""
+    """Between the answers in that cell, if there may be several."""
 
-    def cells(self, row: np.ndarray, settings: Submission) -> list[object]:
+    def cells(self, row: np.ndarray, task: Task, settings: Submission) -> list[object]:
+        chosen = task.members(task.decide(row[None])[0])
         if self.answers:
-            return [self.answers[int(row.argmax())]]
+            return [self.separator.join(self.answers[n] for n in chosen)]
         if settings.hard_labels:
-            return [int(row.argmax() == scored) for scored in self.scored]
+            return [int(scored in chosen) for scored in self.scored]
         return row[self.scored].astype(float).clip(settings.clip, 1 - settings.clip).tolist()
 
 
@@ -52,7 +56,7 @@ def check_template(records: Records) -> None:
     if (template := records.manifest["template"]) and wanted(records):
         _check_ids(records, template)
         if records.manifest["classes_named"]:
-            _form(template, records.classes, records.label_numbers)
+            _form(template, records, records.label_numbers, records.manifest.get("label_separator"))
 
 
 def _check_ids(records: Records, template: dict[str, Any]) -> None:
@@ -83,16 +87,17 @@ def write(
     numbers = by.label_numbers or records.label_numbers
     if template := records.manifest["template"]:
         _check_ids(records, template)
-        form, id_column = _form(template, by.classes, numbers), template.get("id_column", 0)
+        form = _form(template, by, numbers, records.manifest.get("label_separator"))
+        id_column = template.get("id_column", 0)
         heading = template["columns"].split("\n")
         ids = [(text, image_id(text)) for text in template["ids"].split("\n")]
     else:
-        form, id_column = _own_form(by.classes, numbers, settings.hard_labels), 0
+        form, id_column = _own_form(by, numbers, settings.hard_labels), 0
         heading = ["id", *(by.classes if len(form.scored) > 1 else ["label"])]
         ids = [(key, key) for key in sorted(rows, key=natural_key)]
 
     def line(text: str, key: str) -> list[object]:
-        cells = form.cells(rows[key], settings)
+        cells = form.cells(rows[key], by.task, settings)
         return [*cells[:id_column], tables.Verbatim(text), *cells[id_column:]]
 
     tables.write_file(path, [heading, *(line(text, key) for text, key in ids)])
@@ -100,8 +105,11 @@ def write(
         messages.say(f"In {path.name}, {form.note}.")
 
 
-def _own_form(classes: Sequence[str], numbers: dict[str, int], hard_labels: bool) -> _Form:
+def _own_form(by: Predictor, numbers: dict[str, int], hard_labels: bool) -> _Form:
     """With no sample: one probability for two classes, else one for each."""
+    classes = by.classes
+    if by.task.several:
+        return _Form(list(range(len(classes))))
     if len(classes) == 2:
         return _of_two_classes("label", classes, {} if "dog" in classes else numbers)
     return _Form([], classes) if hard_labels else _Form(list(range(len(classes))))
@@ -158,10 +166,18 @@ def _class_of(text: str, classes: Sequence[str], numbers: dict[str, int]) -> int
     return found[0] if len(found) == 1 else None
 
 
-def _form(template: dict[str, Any], classes: Sequence[str], numbers: dict[str, int]) -> _Form:
+def _form(
+    template: dict[str, Any],
+    of: Predictor | Records,
+    numbers: dict[str, int],
+    separator: str | None,
+) -> _Form:
     """Raises UserError if the sample asks for what these classes cannot give."""
     file, columns = template["file"], template["columns"].split("\n")
     del columns[template.get("id_column", 0)]
+    classes = of.classes
+    if len(columns) == 1 and of.task.several:
+        return _of_listed_labels(columns[0], template.get("cells", []), classes, numbers, separator)
     if len(columns) == 1:
         return _of_one_column(file, columns[0], template.get("cells", []), classes, numbers)
     found = [_class_of(column, classes, numbers) for column in columns]
@@ -172,6 +188,18 @@ def _form(template: dict[str, Any], classes: Sequence[str], numbers: dict[str, i
             f"If those are numbers, name them in data.classes; {_REMEDY}"
         )
     return _Form(scored)
+
+
+def _of_listed_labels(
+    column: str, cells: list[str], classes: Sequence[str], numbers: dict[str, int], mark: str | None
+) -> _Form:
+    """They are separated as in the sample, else as in the source's table (`mark`), else by spaces."""
+    lists = [cell for cell in cells if cell not in classes]
+    mark = next((each for each in "|;, " if any(each in cell for cell in lists)), mark or " ")
+    has_words = any(not is_number(part.strip()) for cell in cells for part in cell.split(mark))
+    answers = classes if has_words else [str(numbers.get(name, name)) for name in classes]
+    note = f"`{column}` lists the labels that apply, separated by {mark!r}"
+    return _Form([], answers, note, mark)
 
 
 def _of_one_column(

@@ -17,14 +17,18 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
 from dogs_cats.base.text import some
 from dogs_cats.data import images as cleaning
-from dogs_cats.inference import run_records
+from dogs_cats.data.records import Records
+from dogs_cats.inference import abstention, run_records
+from dogs_cats.inference.abstention import Abstention, Reason
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.blend import BlendScores
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.runs.folder import RunFolder, finished_run
-from dogs_cats.scoring import metrics
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.scoring import tasks
 from dogs_cats.scoring.metrics import Scores
+from dogs_cats.scoring.tasks import Task
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 _IMAGES_IN_HAND = 128
@@ -40,9 +44,30 @@ def load_run(path: str | Path | Sequence[str | Path], *others: str | Path) -> "T
 
 
 @dataclass(frozen=True)
+class Answer:
+    labels: tuple[str, ...]
+    """The likeliest class; or, of several labels, those that apply."""
+    probabilities: np.ndarray
+    """In the order of the run's `classes`."""
+    abstained: Reason = ""
+    """Empty, `unsure` or `unfamiliar`."""
+
+
+@dataclass(frozen=True)
 class TrainedRun:
     _folders: tuple[RunFolder, ...]
     _loaded: loading.Loaded = field(repr=False)
+    _abstentions: dict[float, Abstention] = field(default_factory=dict, repr=False)
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an image may have several labels, or none."""
+        return self._loaded.predictor.task.several
+
+    @property
+    def can_abstain(self) -> bool:
+        """False if abstaining would first need the run's records."""
+        return self._folders[0].familiar.exists()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -59,6 +84,20 @@ class TrainedRun:
         An image is a path, a file's bytes, a Pillow image, or a uint8 array of [height, width] or
         [height, width, channels]. An unreadable one raises UserError.
         """
+        rows = [answer.probabilities for answer in self.classify(images)]
+        return np.array(rows).reshape(-1, len(self.classes))
+
+    def classify(
+        self,
+        images: Picture | Iterable[Picture],
+        abstain: bool = False,
+        precision: float | None = None,
+    ) -> list[Answer]:
+        """As `predict`, with each image's labels.
+
+        With `abstain`, an answer says if the image is unlike the training images, or if it is less
+        sure than it takes to be right in `precision` of the answers (by default, 0.95).
+        """
         is_one = isinstance(images, Picture) and getattr(images, "ndim", 3) < 4
         pictures: Any = [images] if is_one else images
         named = (
@@ -68,12 +107,12 @@ class TrainedRun:
             )
             for n, each in enumerate(pictures)
         )
-        rows = [np.empty((0, len(self.classes)))]
-        for name, result in predict_each(self, named):
+        answers = []
+        for name, result in predict_each(self, named, abstain, precision):
             if isinstance(result, str):
                 raise UserError(f"{name} is unreadable: {result}.")
-            rows.append(result[None])
-        return np.concatenate(rows)
+            answers.append(result)
+        return answers
 
     def evaluate(self, source: str | Path | None = None, overrides: Iterable[str] = ()) -> Scores:
         """Score every labelled image of `source`, or else give the run's validation scores.
@@ -90,7 +129,13 @@ class TrainedRun:
                 "Give a source of labelled images that none of them trained on."
             )
         scored = held_out.scored()
-        return metrics.score(scored.probabilities, scored.labels)
+        return self._held_out_task(held_out).score(scored.probabilities, scored.labels)
+
+    def _held_out_task(self, held_out: HeldOut) -> Task:
+        """Thresholds that were tuned on the training images may score the validation images."""
+        task, is_one_run = self._loaded.predictor.task, len(self._folders) == 1
+        has_both = len(np.unique(held_out.is_validation[held_out.by_best])) == 2
+        return task if has_both and is_one_run else tasks.untuned(task)
 
     def _score(self, source: str, overrides: Iterable[str]) -> Scores:
         trained_on = self._folders[0].read_config().data
@@ -109,12 +154,37 @@ class TrainedRun:
                 f"The model trained on {seen:,} of these {len(digests):,} images, so the score is "
                 "too good. Give only images that it has not seen."
             )
-        numbers = np.array([self.classes.index(name) for name in found.classes])
-        predicted = self._probabilities(Images.of_split(found, "test"))
-        return metrics.score(predicted, numbers[found.splits["test"].labels])
+        predictor = self._loaded.predictor
+        predicted = predictor.probabilities(Images.of_split(found, "test"), self._extractor)
+        return predictor.task.score(predicted, self._labels_of(found))
 
-    def _probabilities(self, images: Images) -> np.ndarray:
-        return self._loaded.predictor.probabilities(images, self._extractor)
+    def _labels_of(self, found: Records) -> np.ndarray:
+        """Those of its test split, by this run's classes."""
+        labels = found.splits["test"].labels
+        numbers = np.array([self.classes.index(name) for name in found.classes], int)
+        if not self.multi_label:
+            if found.task.several:
+                raise UserError("The source gives images several labels or none, and the run one.")
+            return numbers[labels]
+        matrix = np.zeros((len(labels), len(self.classes)), np.int8)
+        matrix[:, numbers] = labels if found.task.several else np.eye(len(numbers))[labels]
+        return matrix
+
+    def _abstention(self, precision: float) -> Abstention:
+        if precision not in self._abstentions:
+            predictor = self._loaded.predictor
+            least = abstention.least_confidence(predictor, self._loaded.held_out(), precision)
+            familiar = abstention.familiarity_of(self._folders[0], predictor, self._extractor)
+            self._abstentions[precision] = Abstention(predictor, familiar, least)
+        return self._abstentions[precision]
+
+    def _answers(self, images: Images, judge: Abstention | None) -> Iterator[Answer]:
+        task = self._loaded.predictor.task
+        predicted = self._loaded.predictor.probabilities(images, self._extractor)
+        reasons = judge.reasons(images, predicted, self._extractor) if judge else None
+        for n, answer in enumerate(task.decide(predicted)):
+            labels = tuple(self.classes[member] for member in task.members(answer))
+            yield Answer(labels, predicted[n], reasons[n] if reasons else "")
 
     @cached_property
     def _extractor(self) -> Extractor:
@@ -139,15 +209,22 @@ def _encoded(picture: Picture) -> bytes:
 
 
 def predict_each(
-    run: TrainedRun, images: Iterable[tuple[str, Callable[[], bytes]]]
-) -> Iterator[tuple[str, np.ndarray | str]]:
-    """Each image's probabilities, or why it is unreadable, with only a few in memory at a time."""
+    run: TrainedRun,
+    images: Iterable[tuple[str, Callable[[], bytes]]],
+    abstain: bool = False,
+    precision: float | None = None,
+) -> Iterator[tuple[str, Answer | str]]:
+    """Each image's answer, or why it is unreadable, with only a few in memory at a time."""
+    if precision is not None and not abstain:
+        raise UserError("A precision is only for abstaining. Add --abstain, or abstain=True.")
+    wanted = abstention.DEFAULT_PRECISION if precision is None else precision
+    judge = run._abstention(wanted) if abstain else None
     remaining = iter(images)
     clean = partial(cleaning.try_clean, pixel_range=run._loaded.predictor.pixel_range)
     while chunk := list(itertools.islice(remaining, _IMAGES_IN_HAND)):
         with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
             cleaned = list(parallel_map(clean, [read for _, read in chunk], chunk_size=8))
         good = [each.encoded for each in cleaned if not isinstance(each, str)]
-        rows = iter(run._probabilities(Images.loose(good)) if good else ())
+        answers = run._answers(Images.loose(good), judge)
         for (name, _), each in zip(chunk, cleaned, strict=True):
-            yield name, each if isinstance(each, str) else next(rows)
+            yield name, each if isinstance(each, str) else next(answers)

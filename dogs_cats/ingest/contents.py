@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from dogs_cats.base.errors import UserError
@@ -11,7 +12,8 @@ from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import images, records
 from dogs_cats.ingest import edits, parquet
-from dogs_cats.ingest.items import Listing
+from dogs_cats.ingest.items import Item, Listing
+from dogs_cats.ingest.label_sets import LabelSet
 from dogs_cats.ingest.layouts import detection
 from dogs_cats.ingest.sources import archives, locations
 from dogs_cats.ingest.sources.archives import Explorer, Member
@@ -92,7 +94,10 @@ def listing(found: Contents, data: Data, spool: Spool) -> Listing:
             "data.layout is for image files, but the source holds TFRecords or Parquet files. "
             "Remove it; data.schema and data.label_column say how to read those."
         )
-    if found.shards:
+    if found.shards and "label_sets" in (records.read_manifest(found.paths[0]) or {}):
+        listed = _own_label_sets(found.paths)
+        _keep_own_records_facts(listed, found.paths)
+    elif found.shards:
         listed = foreign.list_records(found.shards, found.others, data, spool)
         _keep_own_records_facts(listed, found.paths)
     elif found.parquet_files:
@@ -119,6 +124,24 @@ def _no_images(found: Contents) -> str:
     elif unread := list(filter(_IMAGES_NOT_READ.search, names)):
         remedy = f"{unread[0]} is in a format that is not read; save such images as PNG or TIFF."
     return f"Found no images and no TFRecords in {some(found.paths)}; it holds {some(names) or 'nothing'}. {remedy}"
+
+
+def _own_label_sets(paths: list[Path]) -> Listing:
+    """Our own records with several labels, which the reader of other tools' records would refuse."""
+    if len(paths) > 1:
+        raise UserError(
+            f"{paths[0]} holds records with several labels, which cannot be joined to other "
+            "sources. Give the images and tables that they were made from."
+        )
+    own = records.open_records(paths[0])
+    listed = Listing(label_separator=own.manifest["label_separator"])
+    listed.reading = ["Labels: those of the records.", "Splits: those of the records."]
+    for name, split in own.splits.items():
+        for row, file in enumerate(split.names):
+            label = LabelSet(own.classes[n] for n in own.task.members(split.labels[row]))
+            known = label if split.labelled[row] else None
+            listed.items.append(Item(file, name, known, 0, partial(split.read, row)))
+    return listed
 
 
 def _keep_own_records_facts(listed: Listing, paths: list[Path]) -> None:

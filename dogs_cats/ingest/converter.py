@@ -13,7 +13,7 @@ from dogs_cats.base.text import natural_key, some
 from dogs_cats.config import Data
 from dogs_cats.data import index, records, splits
 from dogs_cats.data.records import SPLITS
-from dogs_cats.ingest import cleaning, leaks, spelling
+from dogs_cats.ingest import cleaning, label_sets, leaks, spelling
 from dogs_cats.ingest.cleaning import Cleaned
 from dogs_cats.ingest.items import Item, Listing
 from dogs_cats.ingest.spool import Spool
@@ -30,8 +30,15 @@ def write_records(
     outcome = cleaning.clean_all(listing.items, data.pixel_range or listing.pixel_range, spool)
     cleaned, skipped = outcome.cleaned, outcome.skipped
     _check_skipped(listing.items, skipped, data.max_skipped_fraction)
-    labels = {each.item.label for each in cleaned if each.item.label is not None}
-    classes = sorted(labels, key=natural_key)
+    labels = sorted({e.item.label for e in cleaned if e.item.label is not None}, key=natural_key)
+    classes = sorted(set(label_sets.all_names(labels)), key=natural_key)
+    numbers = {name: number for number, name in enumerate(classes)}
+    features, several = _label_features(labels, numbers), {}
+    if label_sets.any_sets(labels):
+        several = {
+            "label_sets": [features[label]["image/class/label"] for label in labels],
+            "label_separator": listing.label_separator,
+        }
     scaling, notes = cleaning.describe_range(outcome)
     notes += listing.warnings + _skip_notes(skipped, listing.left_out)
     separation = leaks.Separation([], [], [], [])
@@ -42,13 +49,15 @@ def write_records(
             each.split = "validation"
         notes += separation.notes + _class_notes(listing.items, cleaned) + spelling.notes(classes)
     return {
+        "format_version": records.FORMAT_VERSION if several else 1,
         "classes": classes,
+        **several,
         "classes_named": listing.classes_named,
         "label_numbers": listing.label_numbers,
         "pixel_range": outcome.pixel_range,
         "layout": listing.layout,
         "reading": listing.summary() + scaling,
-        **_write_shards(cleaned, classes, data.split_seed, folder),
+        **_write_shards(cleaned, features, data.split_seed, folder),
         "skipped": skipped + listing.left_out,
         "unreadable_tables": listing.unreadable_tables,
         "duplicates": separation.copies,
@@ -56,6 +65,20 @@ def write_records(
         "warnings": notes,
         "template": listing.template,
     }
+
+
+def _label_features(labels: list[str], numbers: dict[str, int]) -> dict[str | None, dict[str, Any]]:
+    """What a record says of each label that an image may have, or of its having none."""
+    text, number = "image/class/text", "image/class/label"
+    if not label_sets.any_sets(labels):
+        unlabelled = {text: "", number: records.UNLABELLED}
+        return {None: unlabelled} | {n: {text: n, number: numbers[n]} for n in labels}
+    features: dict[str | None, dict[str, Any]] = {None: {index.LABEL_SET_KEY: records.UNLABELLED}}
+    for place, label in enumerate(labels):
+        names = list(label_sets.names_in(label))
+        own = [numbers[name] for name in names]
+        features[label] = {text: names, number: own, index.LABEL_SET_KEY: place}
+    return features
 
 
 def check_classes(items: list[Item], advice: str = "") -> None:
@@ -76,6 +99,11 @@ def check_classes(items: list[Item], advice: str = "") -> None:
             raise UserError(f"Found no labels for images such as {item.name}. {remedy}")
     if len(classes) < 2:
         raise UserError(f"Found only one class, {training[0].label}; training needs two. {remedy}")
+    if len(names := set(label_sets.all_names(classes))) < 2:
+        raise UserError(
+            f"Found only one label, {some(names)}. To tell it from its absence, give a column "
+            "that holds one of two classes, such as 0 and 1, for every image."
+        )
 
 
 def _examples(entries: list[dict[str, str]]) -> str:
@@ -103,8 +131,8 @@ def _skip_notes(skipped: list[dict[str, str]], left_out: list[dict[str, str]]) -
 
 
 def _class_notes(items: list[Item], cleaned: list[Cleaned]) -> list[str]:
-    counts = Counter(each.item.label for each in cleaned if each.split == "train")
-    labels = sorted({item.label for item in items if item.label is not None})
+    counts = Counter(label_sets.all_names(e.item.label for e in cleaned if e.split == "train"))
+    labels = sorted(set(label_sets.all_names(item.label for item in items)))
     notes = [
         f"The class {label} has only {counts[label]} training images, too few to learn it well."
         if counts[label]
@@ -117,10 +145,10 @@ def _class_notes(items: list[Item], cleaned: list[Cleaned]) -> list[str]:
 
 
 def _write_shards(
-    cleaned: list[Cleaned], classes: list[str], seed: int, folder: Path
+    cleaned: list[Cleaned], features: dict[str | None, dict[str, Any]], seed: int, folder: Path
 ) -> dict[str, Any]:
-    numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    described, jobs, identity = {}, [], []
+    described, jobs = {}, []
+    identity: list[object] = ["several labels"] if label_sets.any_sets(features) else []
     for split in SPLITS:
         members = [each for each in cleaned if each.split == split]
         if not members:
@@ -135,9 +163,9 @@ def _write_shards(
         identity.append((split, digest, [(each.item.name, each.item.label) for each in members]))
 
     def record(each: Cleaned) -> index.Record:
-        name, label = each.item.name, each.item.label
-        number = numbers.get(label, records.UNLABELLED)
-        framed = records.record(each.read(), each.format, each.size, name, label or "", number)
+        name, label = each.item.name, features[each.item.label]
+        number = label[index.LABEL_SET_KEY if index.LABEL_SET_KEY in label else "image/class/label"]
+        framed = records.record(each.read(), each.format, each.size, name, label)
         return index.Record(name, number, each.digest, framed)
 
     def write(job: tuple[Path, list[Cleaned]]) -> index.Shard:

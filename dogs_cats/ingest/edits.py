@@ -8,9 +8,10 @@ from dogs_cats.base import tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
+from dogs_cats.ingest import label_sets
 from dogs_cats.ingest.items import Listing, class_name, is_number, name_numbers, unless_pets
 from dogs_cats.ingest.sources import archives
-from dogs_cats.ingest.tables import headings, sheets
+from dogs_cats.ingest.tables import headings, label_lists, sheets
 from dogs_cats.ingest.tables.image_index import ImageIndex
 from dogs_cats.ingest.tables.table import captured, plain_value
 
@@ -83,7 +84,7 @@ def apply(listing: Listing, edits: Edits, data: Data) -> None:
 
 def name_classes(listing: Listing, classes: tuple[str, ...] | None) -> None:
     """Gives `data.classes` to labels that are numbers."""
-    labels = [item.label for item in listing.items if item.label is not None]
+    labels = label_sets.all_names(item.label for item in listing.items)
     if not classes:
         return
     if set(labels) <= set(map(class_name, classes)):
@@ -98,7 +99,9 @@ def name_classes(listing: Listing, classes: tuple[str, ...] | None) -> None:
     names = name_numbers(Counter(map(int, labels)), classes, None)
     listing.label_numbers = {name: number for number, name in names.items()}
     listing.items = [
-        item if item.label is None else replace(item, label=names[int(item.label)])
+        item
+        if item.label is None
+        else replace(item, label=label_sets.renamed(item.label, lambda n: names[int(n)]))
         for item in listing.items
     ]
 
@@ -131,15 +134,21 @@ def _correct(listing: Listing, corrections: dict[str, str], data: Data) -> None:
     unlabelled = [item for item in listing.spare if item.label is None]
     index = ImageIndex({item.name: item.name for item in listing.items + unlabelled})
     by_number = {str(number): name for name, number in listing.label_numbers.items()}
-    classes = {item.label for item in listing.items} - {None}
+    classes = set(label_sets.all_names(item.label for item in listing.items))
+    several = label_sets.any_sets(item.label for item in listing.items)
     labels, unknown = {}, []
     for file, label in corrections.items():
         if name := _image_for(file, index, setting):
-            labels[name] = label if label in classes else by_number.get(label, label)
+            if several:
+                mark = "|" if "|" in label else listing.label_separator or "|"
+                label = label_lists.parsed(label, mark)
+            labels[name] = label_sets.renamed(
+                label, lambda n: n if n in classes else by_number.get(n, n)
+            )
         else:
             unknown.append(file)
     _check_unknown(list(corrections), unknown, setting, listing)
-    if classes and (new := sorted(set(labels.values()) - classes)):
+    if classes and (new := sorted(set(label_sets.all_names(labels.values())) - classes)):
         listing.warnings.append(
             f"{setting} adds the class {some(new)}, which the source lacks. Check its spelling."
         )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,15 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key
 from dogs_cats.config import Data
 from dogs_cats.data import splits
-from dogs_cats.ingest import cleaning, contact_sheet, contents, converter, edits, spelling
+from dogs_cats.ingest import (
+    cleaning,
+    contact_sheet,
+    contents,
+    converter,
+    edits,
+    label_sets,
+    spelling,
+)
 from dogs_cats.ingest.items import Listing
 from dogs_cats.ingest.layouts import questions
 from dogs_cats.ingest.sources import locations
@@ -32,6 +40,8 @@ class Inspection:
     unlabelled: int
     splits: dict[str, dict[str, int]]
     """For each split, the count of each class."""
+    sizes: dict[str, int]
+    """The number of images in each split. With several labels, it is not the sum of those counts."""
     left_out: list[dict[str, str]]
     """`file` and `reason`, of images and of tables' rows."""
     unused: list[str]
@@ -44,7 +54,7 @@ class Inspection:
         rows = [
             [label, *(f"{own.get(label, 0):,}" for own in self.splits.values())] for label in labels
         ]
-        totals = ["(all)", *(f"{sum(own.values()):,}" for own in self.splits.values())]
+        totals = ["(all)", *(f"{size:,}" for size in self.sizes.values())]
         rows = [["", *self.splits], *rows[:_MOST_CLASSES], totals]
         sections = {
             "Classes": tables.aligned(rows) + _more(len(labels), _MOST_CLASSES),
@@ -109,6 +119,7 @@ def _of_listing(listing: Listing) -> Inspection:
         class_counts=ordered(by_class),
         unlabelled=unlabelled,
         splits={split: ordered(own) for split, own in counts.items()},
+        sizes=listing.sizes(),
         left_out=listing.left_out + listing.ignored,
         unused=listing.unused,
         warnings=listing.warnings + spelling.notes(filter(None, by_class)),
@@ -118,7 +129,8 @@ def _of_listing(listing: Listing) -> Inspection:
 def _draw(listing: Listing, data: Data, spool: Spool, path: Path, inspection: Inspection) -> None:
     by_label = defaultdict(list)
     for item in sorted(listing.items, key=lambda item: splits.shuffle_key(0, "sheet", item.name)):
-        by_label[item.label or _UNLABELLED].append(item)
+        for label in label_sets.names_in(item.label) or [item.label or _UNLABELLED]:
+            by_label[label].append(replace(item, label=label))
     labels = sorted(by_label, key=natural_key)[: contact_sheet.ROWS]
     chosen = [item for label in labels for item in by_label[label][: contact_sheet.COLUMNS]]
     outcome = cleaning.clean_all(chosen, data.pixel_range, spool)

@@ -10,6 +10,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.data.records import SPLITS
 from dogs_cats.data.splits import shuffle_key
+from dogs_cats.ingest import label_sets
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,8 @@ class Listing:
     """`file` and `reason` of what is sound but has no part to play."""
     classes_named: bool = True
     """False for records whose labels are bare numbers."""
+    label_separator: str | None = None
+    """What stands between the labels in the source's cells, if they list several."""
     label_numbers: dict[str, int] = field(default_factory=dict)
     """The source's own number for each class, where numbers were given names."""
     pixel_range: tuple[float, float] | None = None
@@ -63,17 +66,33 @@ class Listing:
 
     def counts(self) -> dict[str, Counter[str | None]]:
         """For each split that has images, the count of each label."""
-        found = {
-            split: Counter(i.label for i in self.items if i.split == split) for split in SPLITS
-        }
+        found: dict[str, Counter[str | None]] = {split: Counter() for split in SPLITS}
+        for item in self.items:
+            found[item.split].update(label_sets.names_in(item.label) or [item.label])
         return {split: own for split, own in found.items() if own}
+
+    def sizes(self) -> dict[str, int]:
+        """The number of images in each split that has any."""
+        sizes = Counter(item.split for item in self.items)
+        return {split: sizes[split] for split in SPLITS if sizes[split]}
 
     def summary(self) -> list[str]:
         """How the source was read, in two or three lines."""
         parts = [*self.omissions[:3]]
         parts += [f"{len(self.left_out):,} images or rows"] * bool(self.left_out)
         parts += [f"the files {some(self.unused, 3)}"] * bool(self.unused)
-        return self.reading + [f"Not used: {'; '.join(parts)}."] * bool(parts)
+        several = (
+            [_several_line(self.items)] if label_sets.any_sets(i.label for i in self.items) else []
+        )
+        return self.reading + several + [f"Not used: {'; '.join(parts)}."] * bool(parts)
+
+
+def _several_line(items: list[Item]) -> str:
+    sizes = Counter(min(2, len(label_sets.names_in(i.label))) for i in items if i.label)
+    return (
+        f"An image may have several labels: {sizes[2]:,} have more than one, {sizes[1]:,} have "
+        f"one, and {sizes[0]:,} have none."
+    )
 
 
 def class_name(text: str) -> str:
@@ -109,9 +128,9 @@ def check_ids(names: Iterable[str]) -> None:
 def sample(items: list[Item], most: int, seed: int) -> list[Item]:
     """`most` labelled images, in each class's and split's share, and the first `most` test ones."""
     strata = defaultdict(list)
-    for item in items:
+    for item, stratum in zip(items, label_sets.strata([i.label for i in items]), strict=True):
         if item.split != "test":
-            strata[item.split, item.label].append(item)
+            strata[item.split, stratum].append(item)
     ranked = []
     for members in strata.values():
         members.sort(key=lambda item: shuffle_key(seed, "sample", item.name))

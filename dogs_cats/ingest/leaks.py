@@ -9,7 +9,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import splits
-from dogs_cats.ingest import duplicates
+from dogs_cats.ingest import duplicates, label_sets
 from dogs_cats.ingest.cleaning import Cleaned
 from dogs_cats.ingest.items import Item
 
@@ -65,7 +65,7 @@ def _names(groups: list[list[Item]]) -> list[list[str]]:
 
 
 def _hold_out(items: list[Item], groups: Sequence[int], data: Data) -> set[int]:
-    names, labels = [item.name for item in items], [item.label for item in items]
+    names, labels = [item.name for item in items], label_sets.strata([i.label for i in items])
     if data.fold is None:
         return splits.validation(names, labels, groups, data.validation_fraction, data.split_seed)
     folds = splits.folds(names, labels, groups, data.folds, data.split_seed)
@@ -124,8 +124,8 @@ def _group_notes(items: list[Item]) -> list[str]:
             )
     by_class = defaultdict(set)
     for item in items:
-        if item.split == "train":
-            by_class[item.label].add(item.group or item.name)
+        for label in label_sets.names_in(item.label) if item.split == "train" else ():
+            by_class[label].add(item.group or item.name)
     if lone := sorted(str(label) for label, own in by_class.items() if len(own) == 1):
         notes.append(f"The class {some(lone)} has only one group, so its score cannot be measured.")
     return notes

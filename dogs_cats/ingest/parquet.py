@@ -11,8 +11,9 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import images
-from dogs_cats.ingest import split_names
+from dogs_cats.ingest import label_sets, split_names
 from dogs_cats.ingest.items import Item, Listing, class_name, unless_pets
+from dogs_cats.ingest.label_sets import LabelSet
 from dogs_cats.ingest.sources.archives import Member
 from dogs_cats.ingest.spool import Spool
 from dogs_cats.ingest.tables import headings
@@ -80,12 +81,19 @@ def _class_names(file: Any) -> dict[str, list[str]]:
     """By column, from the description that Hugging Face's library stores."""
     try:
         features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-        return {key: kind["names"] for key, kind in features.items() if "names" in kind}
-    except (KeyError, TypeError, ValueError):
+        kinds = {
+            k: v[0] if isinstance(v, list) else v.get("feature", v) for k, v in features.items()
+        }
+        return {key: kind["names"] for key, kind in kinds.items() if "names" in kind}
+    except (LookupError, AttributeError, TypeError, ValueError):
         return {}
 
 
 def _label_column(name: str, columns: list[str], named: list[str], data: Data) -> str | None:
+    if isinstance(data.label_column, tuple):
+        raise UserError(
+            f"data.label_column: the labels of {name} must be in one column. A cell may be a list."
+        )
     if data.label_column:
         found = headings.position(columns, data.label_column)
         return None if found is None else columns[found]
@@ -112,6 +120,8 @@ def list_images(members: list[Member], data: Data, spool: Spool) -> Listing:
             file, _, row = item.place.rpartition(", row ")
             stem = file.rpartition("/")[2].rpartition(".")[0]
             listing.items[n] = replace(item, name=f"{file}/{stem}-{row}")
+    labels = label_sets.uniform({i.name: i.label for i in listing.items if i.label is not None})
+    listing.items = [replace(item, label=labels.get(item.name)) for item in listing.items]
     listing.label_numbers = unless_pets(listing.label_numbers)
     listing.reading = [
         f"Labels: the column {some(sorted(filter(None, label_columns))) or '(none)'} of "
@@ -163,10 +173,7 @@ def _add_file(listing: Listing, member: Member, split: str, data: Data, spool: S
 
 def _label(cell: Any, names: list[str] | None, place: str, listing: Listing) -> str | None:
     if isinstance(cell, list):
-        raise UserError(
-            f"{place} has a list of labels, and only one for each image is supported. "
-            "Name another column in data.label_column."
-        )
+        return LabelSet(filter(None, (_label(each, names, place, listing) for each in cell)))
     if cell is None or cell == -1:
         return None
     if not names or not isinstance(cell, int):

@@ -21,7 +21,7 @@ from dogs_cats.ingest.sources.archives import Explorer
 from dogs_cats.ingest.spool import Spool
 
 Purpose = Literal["train", "evaluate", "submit"]
-_CONVERTER_VERSION = 2  # raise it when the same source would give other records
+_CONVERTER_VERSION = 3  # raise it when the same source would give other records
 
 
 def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "train") -> Records:
@@ -130,7 +130,7 @@ def _convert(job: _Job) -> Records:
                 f"data.max_images keeps {len(listing.items):,} of {listed:,} images, test ones "
                 "included. Remove it for a full run."
             )
-        header = {"made_by": "dogs_cats", "format_version": records.FORMAT_VERSION}
+        header = {"made_by": "dogs_cats"}
         files.write_json(
             staging / files.RECORDS_MARKER, header | manifest | {"source_key": job.key}
         )
@@ -185,4 +185,4 @@ def _select(listing: Listing, data: Data, purpose: Purpose) -> list[Item]:
 
 def describe(found: Records) -> str:
     counts = ", ".join(f"{len(found.splits[name]):,} {name}" for name in SPLITS)
-    return f"{counts} images; classes {some(found.classes, 10)}"
+    return f"{counts} images; {'labels' if found.task.several else 'classes'} {some(found.classes, 10)}"

@@ -10,6 +10,7 @@ from dogs_cats.base import messages
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.scoring import calibration
+from dogs_cats.scoring.tasks import Task
 
 if TYPE_CHECKING:
     from dogs_cats.predictors.extractor import Extractor
@@ -24,13 +25,16 @@ class Gate:
     large_factor: float
     """With `small_factor`, what each model's logits count for such an image."""
 
-    def unsure(self, small_logits: np.ndarray, small_scale: float) -> np.ndarray:
-        return np.flatnonzero(calibration.entropy(small_logits, small_scale) > self.threshold)
+    def unsure(self, small_logits: np.ndarray, small: Classifier) -> np.ndarray:
+        entropy = calibration.entropy(small_logits, small.scale, small.task)
+        return np.flatnonzero(entropy > self.threshold)
 
-    def probabilities(self, small_logits: np.ndarray, large_logits: np.ndarray) -> np.ndarray:
+    def probabilities(
+        self, small_logits: np.ndarray, large_logits: np.ndarray, task: Task
+    ) -> np.ndarray:
         """For images that both models saw."""
         mixed = self.small_factor * small_logits + self.large_factor * large_logits
-        return calibration.probabilities(mixed, 1.0)
+        return calibration.probabilities(mixed, 1.0, task)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Cascade:
     gate: Gate
     large_is_better: bool
     """Alone, on the training images that both saw."""
+    task: Task
+
+    @property
+    def watcher(self) -> Classifier:
+        return self.main if self.gate.threshold < 0 else self.small
 
     @property
     def name(self) -> str:
@@ -69,13 +78,11 @@ class Cascade:
 
     def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
         logits = self.small.logits(images, extractor)
-        result = calibration.probabilities(logits, self.small.scale)
-        rows = extractor.devices.hosts.from_chief(
-            lambda: self.gate.unsure(logits, self.small.scale)
-        )
+        result = calibration.probabilities(logits, self.small.scale, self.task)
+        rows = extractor.devices.hosts.from_chief(lambda: self.gate.unsure(logits, self.small))
         if len(rows):
             second = self.main.logits(images.take(rows), extractor)
-            result[rows] = self.gate.probabilities(logits[rows], second)
+            result[rows] = self.gate.probabilities(logits[rows], second, self.task)
         return result
 
     def activation_maps(

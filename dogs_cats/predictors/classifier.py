@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ from dogs_cats.config import FrozenPrecision, View
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.predictor import Images
-from dogs_cats.scoring import calibration
+from dogs_cats.scoring import calibration, tasks
+from dogs_cats.scoring.tasks import OneLabel, Task
 
 if TYPE_CHECKING:
     from dogs_cats.predictors.extractor import Extractor
@@ -41,27 +42,31 @@ class Classifier:
     pixel_range: tuple[float, float] | None
     precision: FrozenPrecision | None = None
     """That in which OpenVINO computed the features for its head. None if TensorFlow did."""
+    task: Task = field(default_factory=OneLabel)
 
-    def _features(self, images: Images, extractor: "Extractor") -> np.ndarray:
+    def features(self, images: Images, extractor: "Extractor") -> np.ndarray:
         return extractor.features(self.model, self.views, images, self.from_head, self.precision)
 
     def logits(self, images: Images, extractor: "Extractor") -> np.ndarray:
         """Before calibration."""
-        return self.model.logits(self._features(images, extractor))
+        return self.model.logits(self.features(images, extractor))
 
     def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
-        return self.of_features(self._features(images, extractor))
+        return self.of_features(self.features(images, extractor))
 
     def of_features(self, features: Any, ops: Any = np) -> Any:
         """The probabilities for features that are already averaged over the views."""
-        return calibration.probabilities(self.model.logits(features, ops), self.scale, ops)
+        return calibration.probabilities(
+            self.model.logits(features, ops), self.scale, self.task, ops
+        )
 
     def activation_maps(
         self, images: Images, classes: Sequence[int], extractor: "Extractor"
     ) -> tuple[np.ndarray, np.ndarray]:
         pixels, maps = extractor.feature_maps(self.model, self.views[0], images, self.precision)
         head = self.model.weights["fc.weight"]
-        return pixels, np.einsum("nhwc,nc->nhw", maps, (head - head.mean(axis=0))[list(classes)])
+        head = head if self.task.several else head - head.mean(axis=0)  # softmax ignores the mean
+        return pixels, np.einsum("nhwc,nc->nhw", maps, head[list(classes)])
 
     @property
     def name(self) -> str:
@@ -70,6 +75,10 @@ class Classifier:
     @property
     def main(self) -> "Classifier":
         """The model that `model.safetensors` holds, and that further training starts from."""
+        return self
+
+    @property
+    def watcher(self) -> "Classifier":
         return self
 
     def exportable(self) -> "Classifier":
@@ -89,6 +98,7 @@ class Classifier:
             "label_numbers": self.label_numbers,
             "pixel_range": self.pixel_range,
             "precision": self.precision,
+            "thresholds": tasks.saved_thresholds(self.task),
         }
 
     @classmethod
@@ -105,6 +115,7 @@ class Classifier:
             label_numbers=description.get("label_numbers", {}),
             pixel_range=tuple(description.get("pixel_range") or ()) or None,
             precision=description.get("precision"),
+            task=tasks.restored(tuple(description["classes"]), description.get("thresholds")),
         )
 
     @property

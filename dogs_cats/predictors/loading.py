@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
@@ -15,6 +17,7 @@ from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.runtime import plain_cpu
 from dogs_cats.runtime.hosts import Hosts
+from dogs_cats.scoring import tasks
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,23 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
                 f"{run.path} has the classes {some(member.classes)}, but {runs[0].path} has "
                 f"{some(members[0].classes)}. Blend only runs with the same classes."
             )
+        if member.task.several != members[0].task.several:
+            raise UserError(
+                f"Of {runs[0].path} and {run.path}, one gives an image several labels and the "
+                "other exactly one, so they cannot be blended."
+            )
         if member.pixel_range != members[0].pixel_range:
             raise UserError(
                 f"{run.path} scales pixels by {member.pixel_range}, but {runs[0].path} by "
                 f"{members[0].pixel_range}. Blend only runs with the same data.pixel_range."
             )
-    fit = blend.fit([HeldOut.load(run.held_out) for run in runs])
+    fit = blend.fit([HeldOut.load(run.held_out) for run in runs], members[0].task)
     if fit is None:
         messages.say("The runs share too few held-out images, so each keeps its own calibration.")
-        return Loaded(Blend(members, 1.0), lambda: None)
-    return Loaded(Blend(members, fit.scale), lambda: fit.held_out, fit.scores)
+        each = [own for member in members if (own := tasks.saved_thresholds(member.task))]
+        task = tasks.restored(members[0].classes, np.mean(each, axis=0).tolist() if each else None)
+        return Loaded(Blend(members, 1.0, task), lambda: None)
+    return Loaded(Blend(members, fit.scale, fit.task), lambda: fit.held_out, fit.scores)
 
 
 def start_extractor(trained_on: Runtime) -> Extractor:

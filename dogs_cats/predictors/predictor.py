@@ -8,6 +8,7 @@ import numpy as np
 
 from dogs_cats.data import index
 from dogs_cats.data.records import Records
+from dogs_cats.scoring.tasks import Task
 
 if TYPE_CHECKING:
     from dogs_cats.predictors.classifier import Classifier
@@ -62,6 +63,14 @@ class Predictor(Protocol):
     @property
     def prior(self) -> tuple[float, ...]:
         """Each class's share of the training images."""
+
+    @property
+    def task(self) -> Task:
+        """One label or several, and for several the threshold of each."""
+
+    @property
+    def watcher(self) -> "Classifier":
+        """A model that sees every image. Its features tell whether one is familiar."""
 
     def probabilities(self, images: Images, extractor: "Extractor") -> np.ndarray:
         """[images, classes], calibrated."""

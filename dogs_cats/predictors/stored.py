@@ -11,6 +11,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.predictors.cascade import Cascade, Gate
 from dogs_cats.predictors.classifier import REWRITE_MODEL, Classifier
 from dogs_cats.runs.folder import RunFolder
+from dogs_cats.scoring import tasks
 
 RunPredictor = Classifier | Cascade
 
@@ -22,12 +23,14 @@ def cascade_facts(predictor: RunPredictor) -> dict[str, Any] | None:
     return {
         "gate": asdict(predictor.gate),
         "large_is_better": predictor.large_is_better,
+        "thresholds": tasks.saved_thresholds(predictor.task),
         "small": predictor.small.fingerprint,
     }
 
 
 def joined(small: Classifier, large: Classifier, facts: dict[str, Any]) -> Cascade:
-    return Cascade(small, large, Gate(**facts["gate"]), facts["large_is_better"])
+    task = tasks.restored(large.classes, facts.get("thresholds"))
+    return Cascade(small, large, Gate(**facts["gate"]), facts["large_is_better"], task)
 
 
 def predict_alike(one: RunPredictor, other: RunPredictor) -> bool:

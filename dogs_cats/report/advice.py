@@ -23,15 +23,17 @@ def next_steps(
 ) -> list[str]:
     """The most pressing first. The mistakes of a guessing or unfinished model teach nothing."""
     kept = held_out.where(held_out.by_best)
-    matrix = metrics.confusion(kept.probabilities, kept.labels)
-    steps = [_small_classes(records, matrix)]
-    if summary["beats_prior"] and summary["finished"]:
-        steps += [
-            _wrong_labels(records, held_out),
-            _neglected_class(phases, records, matrix),
-            _confused(phases, summary["best"]["phase"], records, matrix),
-            _more_photos(summary["learning_curve"]),
-        ]
+    is_learning = summary["beats_prior"] and summary["finished"]
+    wrong = [_wrong_labels(records, held_out)] * is_learning
+    if records.task.several:
+        steps = [_small_classes(records, np.zeros(len(records.classes))), *wrong]
+    else:
+        matrix = metrics.confusion(kept.probabilities, kept.labels)
+        steps = [_small_classes(records, _recalls(matrix)), *wrong]
+        if is_learning:
+            steps.append(_neglected_class(phases, records, matrix))
+            steps.append(_confused(phases, summary["best"]["phase"], records, matrix))
+    steps += [_more_photos(summary["learning_curve"])] * is_learning
     return [step for step in steps if step][:_MOST_STEPS]
 
 
@@ -39,9 +41,9 @@ def _recalls(matrix: np.ndarray) -> np.ndarray:
     return matrix.diagonal() / np.maximum(matrix.sum(axis=1), 1)
 
 
-def _small_classes(records: Records, matrix: np.ndarray) -> str | None:
+def _small_classes(records: Records, recalls: np.ndarray) -> str | None:
     counts = records.class_counts()
-    small = np.flatnonzero((counts < _SMALL_CLASS) & (_recalls(matrix) < _POOR_RECALL))
+    small = np.flatnonzero((counts < _SMALL_CLASS) & (recalls < _POOR_RECALL))
     if not len(small):
         return None
     named = (f"{records.classes[n]} ({counts[n]})" for n in sorted(small, key=counts.__getitem__))
@@ -56,13 +58,13 @@ def _wrong_labels(records: Records, held_out: HeldOut) -> str | None:
     sure = [
         row
         for row in held_out.suspects(records.classes)
-        if row[3] > _SURE and counts[row[1]] >= _SMALL_CLASS
+        if row[3] > _SURE and counts.get(row[1], _SMALL_CLASS) >= _SMALL_CLASS
     ]
     if not sure:
         return None
     file, label, predicted, _ = sure[0]
     return (
-        f"Check the first {len(sure):,} in suspects.csv, where another class has over {_SURE:.0%}: "
+        f"Check the first {len(sure):,} in suspects.csv, where another answer has over {_SURE:.0%}: "
         f"{file} is labelled {label}, but looks like {predicted}. Correct wrong labels in a copy of "
         "that file, and add "
         "data.corrections=COPY.csv --restart."

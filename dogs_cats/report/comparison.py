@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dogs_cats.runs.folder import finished_run, flatten
 from dogs_cats.runs.held_out import HeldOut, shared_rows
-from dogs_cats.scoring import intervals, metrics
+from dogs_cats.scoring import intervals, tasks
 
 _FEWEST_TO_COMPARE = 10
 
@@ -24,10 +24,14 @@ def compare_runs(paths: Sequence[str]) -> tuple[list[list[str]], list[str]]:
     shown = {
         "log loss": ("log_loss", ".4f"),
         "accuracy": ("accuracy", ".2%"),
+        "mean average precision": ("mean_average_precision", ".4f"),
         "images": ("count", ","),
     }
     for name, (key, form) in shown.items():
-        rows.append([f"validation {name}", *(f"{s['validation'][key]:{form}}" for s in summaries)])
+        if all(key in summary["validation"] for summary in summaries):
+            rows.append(
+                [f"validation {name}", *(f"{s['validation'][key]:{form}}" for s in summaries)]
+            )
     rows.append(["steps", *(f"{summary['steps']:,}" for summary in summaries)])
 
     held_out = [HeldOut.load(folder.held_out) for folder in folders]
@@ -48,7 +52,7 @@ def _verdict(first: HeldOut, other: HeldOut) -> str:
     first, other = shared_rows([first, other])
     if len(first.labels) < _FEWEST_TO_COMPARE:
         return "they hold out different images, so the difference cannot be tested."
-    before, after = (metrics.losses(run.probabilities, run.labels) for run in (first, other))
+    before, after = (tasks.losses(run.probabilities, run.labels) for run in (first, other))
     low, high = intervals.of_mean(after - before)
     finding = (
         "within noise" if low <= 0 <= high else f"{'better' if high < 0 else 'worse'}, beyond noise"

@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
 
 from dogs_cats.scoring import intervals
+from dogs_cats.scoring.selective import Curve
 
 _BLUE, _ORANGE, _GREY = "#2563eb", "#ea580c", "#94a3b8"
 _TILE = 224
@@ -96,6 +97,20 @@ def reliability(confidence: np.ndarray, right: np.ndarray, class_count: int) -> 
         x = 100 * confidence[inside].mean()
         axes.plot([x, x], [100 * low, 100 * high], color=_BLUE, alpha=0.35)
         axes.plot(x, 100 * right[inside].mean(), "o", color=_BLUE)
+    return _svg(axes)
+
+
+def precision_by_share(curve: Curve) -> str:
+    axes = _axes("share of images answered, %", "share of answers that are right, %")
+    every = 1 + len(curve.answered) // _MOST_POINTS
+    answered, right = curve.answered[::-every][::-1], curve.right[::-every][::-1]
+    shares, precision = 100 * answered / answered[-1], 100 * right / answered
+    low, high = 100 * np.array(list(map(intervals.wilson, right, answered))).T
+    axes.fill_between(shares, low, high, color=_BLUE, alpha=0.15, linewidth=0)
+    axes.plot(shares, precision, color=_BLUE)
+    axes.set(
+        xlim=(0, 100), ylim=(max(0, low[-1] - (100 - low[-1]) / 2), 100 + (100 - low[-1]) / 20)
+    )
     return _svg(axes)
 
 

@@ -1,6 +1,7 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import jinja2
 import numpy as np
 
 from dogs_cats.base import files, yaml_text
+from dogs_cats.base.text import joined_labels
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.predictors.extractor import Extractor
@@ -16,6 +18,8 @@ from dogs_cats.report import figures, headline
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.scoring import metrics
+from dogs_cats.scoring.selective import Curve
+from dogs_cats.scoring.tasks import Task
 
 _MISTAKES, _SUSPECTS, _DUPLICATES, _LISTED = 6, 12, 6, 200
 _MOST_CLASSES_IN_A_TABLE = 10
@@ -31,8 +35,8 @@ def write_report(
 ) -> None:
     held_out, classes = HeldOut.load(run.held_out), records.classes
     widest = held_out.where(held_out.by_best)
-    right = widest.probabilities.argmax(axis=1) == widest.labels
-    losses = metrics.losses(widest.probabilities, widest.labels)
+    task = records.task
+    losses = task.losses(widest.probabilities, widest.labels)
     worst = widest.where(np.argsort(-losses, kind="stable")[:_MISTAKES])
     suspects = [row for row in held_out.suspects(classes)[:_SUSPECTS] if row[3] > 0.5]
     duplicates = records.manifest["duplicates"]
@@ -52,9 +56,12 @@ def write_report(
         titles=headline.TITLES,
         phases=config.phases,
         curves=figures.learning_curves(lines, [phase.train for phase in config.phases]),
-        held_out_count=len(right),
-        reliability=figures.reliability(widest.probabilities.max(axis=1), right, len(classes)),
-        **_by_class(widest, records),
+        held_out_count=len(losses),
+        class_count=len(classes),
+        several=task.several,
+        reliability=_reliability(widest, task, len(classes)),
+        precision=figures.precision_by_share(Curve.of(task, widest.probabilities, widest.labels)),
+        **(_by_label(widest, records, summary) if task.several else _by_class(widest, records)),
         mistakes=_mistakes(worst, encoded, predictor, extractor),
         suspects=[(figures.photo(encoded[row[0]]), *row) for row in suspects],
         duplicates=duplicates,
@@ -76,6 +83,25 @@ def _template() -> jinja2.Template:
         "count": "{:,}".format,
     }
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+
+
+def _reliability(held_out: HeldOut, task: Task, class_count: int) -> str:
+    predicted, labels = held_out.probabilities, held_out.labels
+    if task.several:  # each label of each image is a choice between two
+        right = (predicted >= 0.5) == labels
+        return figures.reliability(np.maximum(predicted, 1 - predicted).ravel(), right.ravel(), 2)
+    return figures.reliability(predicted.max(axis=1), task.decide(predicted) == labels, class_count)
+
+
+def _by_label(held_out: HeldOut, records: Records, summary: dict[str, Any]) -> dict[str, Any]:
+    scores = asdict(records.task.score(held_out.probabilities, held_out.labels))["labels"]
+    columns = zip(scores.items(), records.class_counts(), summary["thresholds"], strict=True)
+    return {
+        "labels": [
+            own | {"name": name, "trained": trained, "threshold": threshold}
+            for (name, own), trained, threshold in columns
+        ]
+    }
 
 
 def _by_class(held_out: HeldOut, records: Records) -> dict[str, Any]:
@@ -113,15 +139,23 @@ def _by_class(held_out: HeldOut, records: Records) -> dict[str, Any]:
 def _mistakes(
     worst: HeldOut, encoded: dict[str, bytes], predictor: Predictor, extractor: Extractor
 ) -> list[dict[str, Any]]:
-    predicted = worst.probabilities.argmax(axis=1)
+    task, predicted = predictor.task, worst.probabilities
+    answers = task.decide(predicted)
+    # With several labels, the map is for the one that is furthest from the truth.
+    shown = np.abs(predicted - worst.labels).argmax(axis=1) if task.several else answers
+
+    def text(label: np.ndarray) -> str:
+        return joined_labels(predictor.classes[n] for n in task.members(label))
+
     images = Images.loose([encoded[name] for name in worst.names])
-    pixels, maps = predictor.activation_maps(images, predicted.tolist(), extractor)
+    pixels, maps = predictor.activation_maps(images, shown.tolist(), extractor)
     return [
         {
             "file": worst.names[n],
-            "label": predictor.classes[worst.labels[n]],
-            "predicted": predictor.classes[predicted[n]],
-            "probability": worst.probabilities[n].max(),
+            "label": text(worst.labels[n]),
+            "predicted": text(answers[n]),
+            "shown": predictor.classes[shown[n]],
+            "probability": predicted[n, shown[n]],
             "pictures": figures.activation_pair(pixels[n], maps[n]),
         }
         for n in range(len(predicted))

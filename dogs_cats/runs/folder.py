@@ -16,14 +16,16 @@ from dogs_cats.base import files, messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
+from dogs_cats.data.records import Records
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A run with one label for each image is still written as version 1."""
 _LOCK = ".lock"
 # What may differ on resume. The data's own keys are free in so far as the records stay the same.
 _FREE_KEYS = re.compile(
     r"model_dir|(runtime|submission)\..*|max_train_.*|log_every_steps|checkpoint_every_.*|"
     r"keep_checkpoints|profile_steps|phases\.\d+\.batch_size|"
-    r"data\.(source|sha256|exclude|corrections|layout|encoding|max_skipped_fraction)"
+    r"data\.(source|sha256|exclude|corrections|layout|encoding|label_separator|max_skipped_fraction)"
 )
 
 
@@ -59,6 +61,10 @@ class RunFolder:
     @property
     def held_out(self) -> Path:
         return self.path / "held_out.npz"
+
+    @property
+    def familiar(self) -> Path:
+        return self.path / "familiar.safetensors"
 
     @property
     def submission(self) -> Path:
@@ -125,10 +131,6 @@ class RunFolder:
         has_work = any(path.exists() for path in (self.config, self.model, self.checkpoints))
         return self.read_config() if has_work else None
 
-    def _write_marker(self, **facts: str) -> None:
-        header = {"made_by": "dogs_cats", "format_version": FORMAT_VERSION}
-        files.write_json(self.path / files.RUN_MARKER, header | facts)
-
     def _holds_others_files(self) -> bool:
         names = (path.name for path in self.path.glob("*"))
         return any(not name.startswith(".") and not name.endswith(".log") for name in names)
@@ -189,24 +191,24 @@ class RunFolder:
         if marker and self.config.exists() and marker["records_digest"] != digest:
             raise self._refusal(["data.source: its images or labels are not those of the run"])
 
-    def begin(self, config: Config, records_folder: Path, records_digest: str) -> None:
+    def begin(self, config: Config, records: Records) -> None:
         """Record what is about to train. The summary goes first, since it means "done"."""
         self.summary.unlink(missing_ok=True)
-        self._write_marker(records=str(records_folder), records_digest=records_digest)
+        marker = {
+            "made_by": "dogs_cats",
+            "format_version": format_version(records),
+            "records": str(records.folder),
+            "records_digest": records.manifest["digest"],
+        }
+        files.write_json(self.path / files.RUN_MARKER, marker)
         files.write_text(self.config, yaml_text.dump(config.as_dict()))
 
     def move_aside(self) -> None:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
         entries = [
             *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
-            *(
-                self.small_model,
-                self.submission,
-                self.suspects,
-                self.report,
-                self.kept,
-                self.config,
-            ),
+            *(self.small_model, self.familiar, self.submission, self.suspects, self.report),
+            *(self.kept, self.config),
         ]
         if entries := [entry for entry in entries if entry.exists()]:
             path = self.path.resolve()
@@ -217,6 +219,11 @@ class RunFolder:
             for entry in entries:
                 shutil.move(entry, aside)
             messages.say(f"Moved the old run to {aside}")
+
+
+def format_version(records: Records) -> int:
+    """Of a run on these records."""
+    return FORMAT_VERSION if records.task.several else 1
 
 
 def is_run(path: str) -> bool:

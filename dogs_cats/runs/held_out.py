@@ -8,6 +8,8 @@ import numpy as np
 
 from dogs_cats.base import files
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import joined_labels
+from dogs_cats.scoring import tasks
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,15 @@ class HeldOut:
         return self.where(self.is_validation if self.is_validation.any() else self.by_best)
 
     def suspects(self, classes: tuple[str, ...]) -> list[tuple[str, str, str, float]]:
-        """(file, label, likeliest other class, its probability), the most doubtful label first."""
-        others = self.probabilities.copy()
-        others[np.arange(len(others)), self.labels] = 0
-        rows = zip(
-            self.names.tolist(),
-            self.labels,
-            others.argmax(axis=1),
-            others.max(axis=1).tolist(),
-            strict=True,
-        )
-        named = [(name, classes[label], classes[other], p) for name, label, other, p in rows]
+        """(file, label, its likeliest correction, the probability of that), the likeliest first."""
+        task = tasks.of(self.labels)
+        rivals, chances = task.rivals(self.probabilities, self.labels)
+
+        def text(label: np.ndarray) -> str:
+            return joined_labels(classes[n] for n in task.members(label))
+
+        rows = zip(self.names.tolist(), self.labels, rivals, chances.tolist(), strict=True)
+        named = [(name, text(label), text(rival), p) for name, label, rival, p in rows]
         return sorted(named, key=lambda row: (-row[3], row[0]))
 
     def save(self, path: Path) -> None:
@@ -60,7 +60,10 @@ def shared_rows(held_out: Sequence[HeldOut]) -> list[HeldOut]:
     """Each run's predictions for the images that all of them held out, in one order."""
     own = [each.where(each.by_best) for each in held_out]
     rows = [
-        {key: row for row, key in enumerate(zip(each.names, each.labels, strict=True))}
+        {
+            key: row
+            for row, key in enumerate(zip(each.names, map(str, each.labels.tolist()), strict=True))
+        }
         for each in own
     ]
     shared = sorted(set.intersection(*map(set, rows)))

@@ -22,7 +22,7 @@ def faulty(run: RunFolder, summary: dict[str, Any]) -> list[Path]:
 
 def _is_whole(run: RunFolder, path: Path, size: int | None) -> bool:
     try:
-        if path in (run.model, run.small_model):
+        if path in (run.model, run.small_model, run.familiar):
             return bool(tensor_files.read(path)[1])
         if path == run.held_out:
             return bool(HeldOut.load(path))

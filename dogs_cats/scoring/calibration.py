@@ -5,30 +5,23 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.base import signals
+from dogs_cats.scoring import tasks
+from dogs_cats.scoring.tasks import Task
 
-FLOOR = 1e-3
-"""The least probability left to the other classes together. Labels are wrong that often."""
 _FOLDS = 10
 _MOST_LOGITS, _FEWEST_IMAGES = 200_000, 1000  # a sample of that size pins one number down
 
 
-def softmax(logits: Any, ops: Any = np) -> Any:
-    powers = ops.exp(logits - ops.max(logits, axis=1, keepdims=True))
-    return powers / ops.sum(powers, axis=1, keepdims=True)
-
-
-def probabilities(logits: Any, scale: float, ops: Any = np) -> Any:
+def probabilities(logits: Any, scale: float, task: Task, ops: Any = np) -> Any:
     """Calibrated, and never exactly 0 or 1. An export gives tensors, and its own `ops` for them."""
     if ops is np:
         logits = logits.astype(np.float64)
-    floored = ops.maximum(softmax(scale * logits, ops), FLOOR / (logits.shape[1] - 1))
-    return floored / ops.sum(floored, axis=1, keepdims=True)
+    return task.floored(task.link(scale * logits, ops), ops)
 
 
-def entropy(logits: np.ndarray, scale: float) -> np.ndarray:
+def entropy(logits: np.ndarray, scale: float, task: Task) -> np.ndarray:
     """For each image, the log loss to expect if these logits are well calibrated."""
-    shares = softmax(scale * logits.astype(np.float64))
-    return -(shares * np.log(np.maximum(shares, 1e-300))).sum(axis=1)
+    return task.entropy(task.link(scale * logits.astype(np.float64)))
 
 
 def fit_scale(
@@ -49,16 +42,14 @@ def fit_scale(
     most = max(_FEWEST_IMAGES, _MOST_LOGITS // logits.shape[1])
     rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
     logits, labels = logits[rows].astype(np.float64), labels[rows]
-    count, class_count = logits.shape
-    doubt = 1 / (count + 2)
-    targets = np.full(logits.shape, doubt / (class_count - 1))
-    targets[np.arange(count), labels] = 1 - doubt
-    weight = 1 if weights is None else weights[labels]
+    task = tasks.of(labels)
+    targets = task.targets(labels, logits.shape[1], doubt=1 / (len(labels) + 2))
+    weight = task.image_weights(weights, labels)
     low, high = 1e-4, 1e3
     for _ in range(28):  # the loss is convex in the scale, so bisect on its slope
         signals.check()
         scale = (low * high) ** 0.5
-        slope = (weight * ((softmax(scale * logits) - targets) * logits).sum(axis=1)).sum()
+        slope = (weight * ((task.link(scale * logits) - targets) * logits).sum(axis=1)).sum()
         low, high = (low, scale) if slope > 0 else (scale, high)
     return scale
 
@@ -74,5 +65,5 @@ def cross_fitted(
     for fold in np.unique(folds):
         own = folds == fold
         scale = fit_scale(logits, labels, weights, ~own if usable is None else ~own & usable)
-        result[own] = probabilities(logits[own], scale)
+        result[own] = probabilities(logits[own], scale, tasks.of(labels))
     return result

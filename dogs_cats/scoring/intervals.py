@@ -1,5 +1,7 @@
 """95% confidence intervals."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dogs_cats.scoring import metrics
@@ -22,6 +24,15 @@ def of_mean(values: np.ndarray) -> Interval:
     means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
     low, high = np.percentile(means, (2.5, 97.5))
     return float(low), float(high)
+
+
+def by_resampling(
+    figures: Callable[[np.ndarray], list[float]], count: int, cost: int
+) -> list[list[float]]:
+    """For each of the `figures` of some rows. A high `cost` of computing them gets fewer resamples."""
+    random, times = np.random.default_rng(0), int(np.clip(5e6 / cost, 50, 400))
+    found = [figures(random.integers(count, size=count)) for _ in range(times)]
+    return np.percentile(found, (2.5, 97.5), axis=0).T.tolist()
 
 
 def of_mean_share(right: np.ndarray, counts: np.ndarray) -> Interval:

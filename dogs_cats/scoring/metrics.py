@@ -1,4 +1,4 @@
-"""How good probabilities are."""
+"""How good probabilities are, where each image has one label."""
 
 from dataclasses import dataclass
 
@@ -29,9 +29,3 @@ def confusion(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
     matrix = np.zeros((predicted.shape[1],) * 2, int)
     np.add.at(matrix, (labels, predicted.argmax(axis=1)), 1)
     return matrix
-
-
-def beats_prior(predicted: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> bool:
-    """Whether these predictions are clearly better than always answering `prior`."""
-    gains = -np.log(prior[labels]) - losses(predicted, labels)
-    return bool(gains.mean() > max(0.01, 1.64 * gains.std() / len(gains) ** 0.5))

@@ -8,7 +8,7 @@ import numpy as np
 from dogs_cats.base import messages, signals
 from dogs_cats.models.arithmetic import head_logits
 from dogs_cats.models.model import Arrays
-from dogs_cats.scoring import calibration, metrics
+from dogs_cats.scoring import calibration, tasks
 from dogs_cats.training.regression import Block, Map, Regression, all_cores
 
 _BLOCK_ROWS = 1024
@@ -95,14 +95,16 @@ class _Folds:
     ) -> None:
         self._labels, self._class_count, self._map = labels, class_count, spread
         self._class_weights = class_weights
-        self._weights = np.ones(len(labels)) if class_weights is None else class_weights[labels]
+        self._task = tasks.of(labels)
+        self._weights = self._task.image_weights(class_weights, labels)
         self.rows = {int(fold): np.flatnonzero(folds == fold) for fold in np.unique(folds)}
-        in_folds = sum(
-            np.bincount(labels[r], minlength=class_count) > 0 for r in self.rows.values()
-        )
-        self.learnable = np.asarray(in_folds)[labels] > 1
-        if not self.learnable.any():
-            self.learnable[:] = True
+        self.learnable = np.ones(len(labels), bool)
+        if not self._task.several:
+            in_folds = sum(
+                self._task.counts(labels[r], class_count) > 0 for r in self.rows.values()
+            )
+            if (learnable := np.asarray(in_folds)[labels] > 1).any():
+                self.learnable = learnable
 
         # One shift and one factor for all, so that C means the same for any network.
         self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -151,7 +153,6 @@ class _Folds:
         losses = []
         for part in np.array_split(np.arange(len(rows)), -(-len(rows) // _BLOCK_ROWS)):
             signals.check()
-            losses.append(
-                metrics.losses(calibration.probabilities(logits[part], scale), labels[part])
-            )
+            predicted = calibration.probabilities(logits[part], scale, self._task)
+            losses.append(self._task.losses(predicted, labels[part]))
         return float(np.average(np.concatenate(losses), weights=self._weights[rows]))

@@ -15,7 +15,7 @@ from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.predictors.stored import RunPredictor
-from dogs_cats.scoring import calibration
+from dogs_cats.scoring import calibration, tasks
 from dogs_cats.training import head
 from dogs_cats.training.job import Job
 
@@ -34,34 +34,26 @@ class Sample:
         return len(self.labels)
 
     @classmethod
-    def of_all(cls, records: Records, fold_count: int, seed: int) -> "Sample":
-        folds = _folds(records, fold_count, seed)
-        return cls(Images.of_split(records, "train"), records.splits["train"].labels, folds)
+    def of_all(cls, job: Job, fold_count: int) -> "Sample":
+        folds = _folds(job.records, fold_count, job.config.seed)
+        return cls(job.train_images, job.records.splits["train"].labels, folds)
 
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample(self.images.take(rows), self.labels[rows], self.folds[rows])
 
     def spread_rows(self, count: int, each_class: int) -> np.ndarray:
-        """`count` rows at random, and more where a class would have fewer than `each_class`.
-
-        The images' digests are the dice. So the rows picked from a part of a sample are mostly
-        those picked from all of it, and their features are computed once.
-        """
-        order = np.array(sorted(range(len(self)), key=self.images.digests.__getitem__))
-        seen: Counter[int] = Counter()
-        places = np.empty(len(order), int)  # of each image within its class
-        for at, label in enumerate(self.labels[order].tolist()):
-            places[at] = seen[label]
-            seen[label] += 1
-        return np.sort(order[(np.arange(len(order)) < count) | (places < each_class)])
+        strata = tasks.of(self.labels).strata(self.labels).tolist()
+        return np.array(splits.spread_rows(self.images.digests, strata, count, each_class))
 
 
 def _folds(records: Records, wanted: int, seed: int) -> np.ndarray:
     """Each training image's fold. A rare class is missing from some, and takes none from others."""
     train, groups = records.splits["train"], records.groups("train")
-    labels = train.labels.tolist()
+    labels = records.task.strata(train.labels).tolist()
     sizes = Counter(label for label, _ in set(zip(labels, groups, strict=True))).most_common()
     count = max(2, min(wanted, sizes[:2][-1][1]))
+    if records.task.several:  # its other images are counted with rarer labels
+        sizes = Counter(dict(enumerate(records.class_counts().tolist()))).most_common()
     if rare := [f"{records.classes[label]} ({size})" for label, size in sizes if size < wanted]:
         messages.warn(
             f"Too few distinct photos to fill {wanted} folds, so their scores say little: "
@@ -121,5 +113,6 @@ def fit(
     kernel = solution.weights["fc.weight"]
     unread = {"fc.weight": np.pad(kernel, ((0, 0), (0, features.shape[1] - kernel.shape[1])))}
     model = model.with_head(solution.weights | unread)
-    classifier = replace(job.classifier(phase, model, scale), precision=precision)
+    task = job.records.task.tuned(out_of_fold, sample.labels)
+    classifier = replace(job.classifier(phase, model, scale), precision=precision, task=task)
     return FittedHead(classifier, solution, out_of_fold)

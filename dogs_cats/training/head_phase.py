@@ -7,7 +7,7 @@ from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import Cascade
 from dogs_cats.predictors.predictor import Images
 from dogs_cats.predictors.stored import RunPredictor
-from dogs_cats.scoring import calibration, metrics
+from dogs_cats.scoring import calibration
 from dogs_cats.training import head_fit
 from dogs_cats.training.auto import search
 from dogs_cats.training.head_fit import Fitted, Sample
@@ -25,8 +25,12 @@ def run(job: Job) -> None:
         candidate = job.validated(job.phase, fitted.predictor.main, logits, epoch=0.0)
         job.announce(candidate, Control(state.history))
         return
-    crossed = metrics.score(fitted.out_of_fold, splits["train"].labels)
-    scores = metrics.score(predictions, splits["validation"].labels) if len(logits) else crossed
+    crossed = job.records.task.score(fitted.out_of_fold, splits["train"].labels)
+    scores = (
+        fitted.predictor.task.score(predictions, splits["validation"].labels)
+        if len(logits)
+        else crossed
+    )
     evaluation = Evaluation(progress.phase, progress.step, 0.0, scores, crossed)
     candidate = Candidate(fitted.predictor, evaluation, predictions, logits)
     job.announce(candidate, Control(state.history))
@@ -38,7 +42,7 @@ def run(job: Job) -> None:
 def fit(job: Job, index: int, model: Model) -> Fitted:
     """Phase `index`, on all the training images."""
     phase = job.config.phases[index]
-    sample = Sample.of_all(job.records, phase.folds, job.config.seed)
+    sample = Sample.of_all(job, phase.folds)
     if job.config.model.is_auto and index == 0:
         return search.fit(job, sample)
     head = head_fit.fit(job, phase, model, head_fit.precision(job, phase, model, sample), sample)
@@ -53,6 +57,6 @@ def on_validation(job: Job, predictor: RunPredictor) -> tuple[np.ndarray, np.nda
         return np.empty((0, len(predictor.classes))), np.empty((0, len(predictor.classes)))
     if isinstance(predictor, Cascade):
         predictions = predictor.probabilities(images, job.extractor)
-        return np.log(predictions), predictions
+        return predictor.task.logits_of(predictions), predictions
     logits = predictor.logits(images, job.extractor)
-    return logits, calibration.probabilities(logits, predictor.scale)
+    return logits, calibration.probabilities(logits, predictor.scale, predictor.task)

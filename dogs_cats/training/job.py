@@ -10,9 +10,10 @@ from dogs_cats.data.records import Records
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
-from dogs_cats.scoring import calibration, class_weights, metrics
+from dogs_cats.scoring import calibration, class_weights
 from dogs_cats.training import checkpoints, selection
 from dogs_cats.training.hooks import Control, Hook
 from dogs_cats.training.logs import MetricsFile
@@ -23,6 +24,7 @@ from dogs_cats.training.state import Candidate, Evaluation, RunState
 class Job:
     config: Config
     records: Records
+    train_images: Images
     devices: Devices
     extractor: Extractor
     run: RunFolder
@@ -41,17 +43,18 @@ class Job:
         return class_weights.balanced(self.records.class_counts()) if phase.class_weights else None
 
     def classifier(self, phase: Phase, model: Model, scale: float = 1.0) -> Classifier:
-        counts = self.records.class_counts() + 1
+        task, count = self.records.task, len(self.records.splits["train"])
         return Classifier(
             model,
             self.records.classes,
             self.records.manifest["classes_named"],
-            tuple((counts / counts.sum()).tolist()),
+            tuple(task.prior(self.records.class_counts(), count).tolist()),
             phase.views,
             scale,
             from_head=phase.train == "head",
             label_numbers=self.records.label_numbers,
             pixel_range=self.records.pixel_range,
+            task=task,
         )
 
     def validated(
@@ -62,12 +65,13 @@ class Job:
         Those images score it too, so each is scored by a calibration on the others.
         """
         labels, weights = self.records.splits["validation"].labels, self.class_weights(phase)
-        classifier = replace(raw, scale=calibration.fit_scale(logits, labels, weights))
         predictions, progress = (
             calibration.cross_fitted(logits, labels, weights),
             self.state.progress,
         )
-        scores = metrics.score(predictions, labels)
+        scale, task = calibration.fit_scale(logits, labels, weights), self.records.task
+        classifier = replace(raw, scale=scale, task=task.tuned(predictions, labels))
+        scores = task.score(predictions, labels)
         evaluation = Evaluation(progress.phase, progress.step, epoch, scores)
         return Candidate(classifier, evaluation, predictions, logits)
 

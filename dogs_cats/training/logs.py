@@ -11,6 +11,7 @@ from tensorboard.compat.proto import event_pb2
 
 from dogs_cats.base import messages
 from dogs_cats.data import tfrecord
+from dogs_cats.scoring.label_metrics import LabelScores
 from dogs_cats.training.hooks import Control, Hook, Step, Throughput
 from dogs_cats.training.state import Evaluation
 
@@ -79,9 +80,12 @@ class MessageLog(Hook):
             del named["Validation"]
         for name, scores in named.items():
             if scores:
-                messages.say(
-                    f"{name}: log loss {scores.log_loss:.4f}, accuracy {scores.accuracy:.2%}"
-                )
+                line = f"{name}: log loss {scores.log_loss:.4f}, "
+                if isinstance(scores, LabelScores):
+                    line += f"mean average precision {scores.mean_average_precision:.4f}"
+                else:
+                    line += f"accuracy {scores.accuracy:.2%}"
+                messages.say(line)
 
 
 class TensorBoard(Hook):
@@ -111,4 +115,6 @@ class TensorBoard(Hook):
     def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
         scores = evaluation.validation
         values = {"validation/log_loss": scores.log_loss, "validation/accuracy": scores.accuracy}
+        if isinstance(scores, LabelScores):
+            values["validation/mean_average_precision"] = scores.mean_average_precision
         self._scalars(evaluation.step, values)

@@ -8,6 +8,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config, Phase
 from dogs_cats.data.records import Records
 from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.predictor import Images
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
 from dogs_cats.training import head_phase, logs, recovery
@@ -35,6 +36,7 @@ def check_phases(phases: Sequence[Phase], records: Records, on: Devices) -> None
 def run_phases(
     config: Config,
     records: Records,
+    train_images: Images,
     extractor: Extractor,
     run: RunFolder,
     state: RunState,
@@ -52,7 +54,7 @@ def run_phases(
         if config.profile_steps:
             hooks += [Profiler(run.events, *config.profile_steps)]
     hooks += [EarlyStopping(config.phases), *user_hooks]
-    job = Job(config, records, on, extractor, run, state, hooks, metrics, started)
+    job = Job(config, records, train_images, on, extractor, run, state, hooks, metrics, started)
     with ExitStack() as stack:
         for hook in hooks:
             stack.callback(hook.close)

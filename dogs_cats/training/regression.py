@@ -44,14 +44,18 @@ class Regression:
     """Minimises C times the weighted log loss, plus half the squared weights, as scikit-learn does.
 
     A point is [width + 1, columns], with the biases last. Two classes need only one column: the
-    difference of their logits.
+    difference of their logits. Where an image may have several labels, each is a regression of its
+    own, and their losses add up.
     """
 
     def __init__(self, blocks: Sequence[Block], class_count: int, spread: Map) -> None:
         self._blocks, self._class_count, self._map = blocks, class_count, spread
-        self._present = np.unique(np.concatenate([block.labels for block in blocks]))
+        labels = np.concatenate([block.labels for block in blocks])
+        self._errors = _label_errors if labels.ndim == 2 else self._class_errors
+        self._present = np.arange(class_count) if labels.ndim == 2 else np.unique(labels)
+        self._is_pair = labels.ndim == 1 and len(self._present) == 2
         self._total_weight = float(sum(block.weights.sum() for block in blocks))
-        columns = 1 if len(self._present) == 2 else len(self._present)
+        columns = 1 if self._is_pair else len(self._present)
         self._point = np.zeros((blocks[0].features.shape[1] + 1, columns), np.float32)
         self._first_slope: float | None = None
 
@@ -61,7 +65,7 @@ class Regression:
         if len(self._present) < 2:
             return kernel, np.zeros(self._class_count, np.float32)
         self._descend(partial(self._loss_and_gradient, 1 / (c * self._total_weight)), on_step)
-        point = self._point * np.array([-0.5, 0.5]) if len(self._present) == 2 else self._point
+        point = self._point * np.array([-0.5, 0.5]) if self._is_pair else self._point
         bias = np.full(self._class_count, _ABSENT_LOGIT, np.float32)
         kernel[:, self._present], bias[self._present] = point[:-1], _BIAS_UNIT * point[-1]
         return kernel, bias
@@ -105,7 +109,12 @@ class Regression:
         signals.check()
         logits = block.features @ point[:-1]
         logits += _BIAS_UNIT * point[-1]
-        if point.shape[1] == 1:
+        loss, errors = self._errors(logits, block)
+        return loss, np.vstack([block.features.T @ errors, _BIAS_UNIT * errors.sum(axis=0)])
+
+    def _class_errors(self, logits: np.ndarray, block: Block) -> tuple[float, np.ndarray]:
+        """The block's loss, and its slope by each logit."""
+        if self._is_pair:
             logits = np.hstack([np.zeros_like(logits), logits])
         truth = np.arange(len(logits)), self._present.searchsorted(block.labels)
         logits -= logits.max(axis=1, keepdims=True)
@@ -116,8 +125,14 @@ class Regression:
         loss = (block.weights * (np.log(sums) - true_logits)).sum(dtype=np.float64)
         errors *= (block.weights / sums)[:, None]
         errors[truth] -= block.weights
-        errors = np.ascontiguousarray(errors[:, -point.shape[1] :])
-        return float(loss), np.vstack([block.features.T @ errors, _BIAS_UNIT * errors.sum(axis=0)])
+        return float(loss), np.ascontiguousarray(errors[:, 1:]) if self._is_pair else errors
+
+
+def _label_errors(logits: np.ndarray, block: Block) -> tuple[float, np.ndarray]:
+    """As `_class_errors`, for several labels."""
+    weights = block.weights[:, None]
+    loss = (weights * (np.logaddexp(0, logits) - block.labels * logits)).sum(dtype=np.float64)
+    return float(loss), weights * (1 / (1 + np.exp(-logits.clip(-40, 40))) - block.labels)
 
 
 def _dot(one: np.ndarray, other: np.ndarray) -> float:

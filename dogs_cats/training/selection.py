@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dogs_cats.scoring import calibration, metrics
+from dogs_cats.scoring import calibration, tasks
 from dogs_cats.training.state import Candidate
 
 # A gradient phase has several tries at one small split, and is calibrated on far fewer images than
@@ -16,8 +16,7 @@ def is_better(new: Candidate, kept: Candidate, labels: np.ndarray) -> bool:
         return new.evaluation.validation.log_loss < kept.evaluation.validation.log_loss
     # Both are calibrated the same way here, and no image by a scale that was fitted to it.
     ours, theirs = (
-        metrics.losses(calibration.cross_fitted(each.logits, labels), labels)
-        for each in (new, kept)
+        tasks.losses(calibration.cross_fitted(each.logits, labels), labels) for each in (new, kept)
     )
     if not kept.evaluation.cross_validation:
         return bool(ours.mean() < theirs.mean())

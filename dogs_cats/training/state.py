@@ -8,6 +8,7 @@ import numpy as np
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.predictors.stored import RunPredictor
 from dogs_cats.scoring.metrics import Scores
+from dogs_cats.scoring.tasks import restored_scores
 
 AVERAGE = "average/"
 """Begins the names of the weights' moving averages in the optimiser's state."""
@@ -26,7 +27,9 @@ class Evaluation:
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Evaluation":
         """From `asdict` of one."""
-        scores = {k: Scores(**saved[k]) for k in ("validation", "cross_validation") if saved.get(k)}
+        scores = {
+            k: restored_scores(saved[k]) for k in ("validation", "cross_validation") if saved.get(k)
+        }
         return cls(saved["phase"], saved["step"], saved["epoch"], **scores)
 
 

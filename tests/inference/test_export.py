@@ -1,14 +1,18 @@
 import json
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import cartoon, encoded, python, tiny_config
+from helpers import HEAD, cartoon, class_files, encoded, python, tiny_config, write_tree
 from PIL import Image
 
 from dogs_cats import load_run, train_and_evaluate
+from dogs_cats.data.centre_crop import centre_pixels
+from dogs_cats.inference.exports import graph, litert
 from dogs_cats.predictors.classifier import Classifier
-from dogs_cats.scoring.calibration import FLOOR
+from dogs_cats.scoring.tasks import FLOOR
 
 RUNTIMES = {
     "savedmodel": """
@@ -34,7 +38,7 @@ PACKAGES = {"savedmodel": "tensorflow", "litert": "ai_edge_litert", "onnx": "onn
 AROUND = """
 import json, sys, numpy, PIL.Image
 path, *files = sys.argv[1:]
-pixels = numpy.stack([PIL.Image.open(name).resize((32, 32)) for name in files])
+pixels = numpy.stack([PIL.Image.open(name) for name in files])
 {}
 assert "dogs_cats" not in sys.modules
 print(json.dumps([names, *(numpy.asarray(out[key]).tolist() for key in ("classes", "probabilities"))]))
@@ -67,25 +71,24 @@ def two_sizes(trained, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
-def test_an_export_agrees_with_predict_in_its_own_runtime(
-    kind, mirrored, two_sizes, command, tmp_path
-):
+def test_an_export_agrees_with_predict_in_its_own_runtime(kind, two_sizes, command, tmp_path):
     pytest.importorskip(PACKAGES[kind])
-    run, size = (two_sizes, (71, 50)) if kind == "savedmodel" else (mirrored, (32, 32))
+    run, size = two_sizes, (71, 50)
     paths = [tmp_path / f"{n}.{('png', 'jpeg')[n % 2]}" for n in range(41)]
     for n, path in enumerate(
         paths
     ):  # blends of a cat and a dog, so that answers are not all certain
         image = Image.blend(cartoon(False, n), cartoon(True, n), n / 40).resize(size)
         path.write_bytes(encoded(image, path.suffix[1:]))
-    assert command("export", run, "--format", kind, "--out", tmp_path / "model").status == 0
+    exported = command("export", run, "--format", kind, "--out", tmp_path / "model")
+    assert re.search(r"Size .* MB; speed .* ms.*\n.*100.0% of the labels", exported.out), exported
     result = python(AROUND.format(RUNTIMES[kind]), tmp_path / "model", *paths)
     assert result.status == 0, result.err
     names, classes, probabilities = json.loads(result.out)
     wanted = load_run(run).predict(paths)
     assert (names, classes) == (["cat", "dog"], wanted.argmax(axis=1).tolist())
     assert wanted.min() == pytest.approx(FLOOR, rel=0.01) and wanted.min(axis=1).max() > 0.02
-    np.testing.assert_allclose(probabilities, wanted, rtol=1e-3)
+    np.testing.assert_allclose(probabilities, wanted, rtol=1e-3 if kind == "savedmodel" else 0.03)
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
@@ -114,12 +117,68 @@ def test_what_an_export_cannot_carry_is_refused(mirrored, two_sizes, command, tm
             "export", mirrored, two_sizes, "--format", "savedmodel", "--out", tmp_path / "m"
         ).err
     )
-    assert (
-        "several crops or sizes"
-        in command("export", two_sizes, "--format", "litert", "--out", tmp_path / "m").err
-    )
+    asked = ("--format", "savedmodel", "--quantize", "int8", "--out", tmp_path / "m")
+    assert "onnx or litert" in command("export", mirrored, *asked).err
     assert (
         "already exists"
         in command("export", mirrored, "--format", "savedmodel", "--out", mirrored).err
     )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["litert", "onnx"])
+def test_int8_is_smaller_and_takes_photos_and_cropped_inputs(kind, trained, command, tmp_path):
+    pytest.importorskip(PACKAGES[kind])
+    run = with_views(trained, tmp_path / "run", "[{size: 32, crop_fraction: 0.75}]")
+    result = command("export", run, "--format", kind, "--quantize", "int8", "--out", tmp_path / "m")
+    assert result.status == 0, result.err
+    assert (tmp_path / "m").stat().st_size < 0.6 * (run / "model.safetensors").stat().st_size
+    photos = [cartoon(n % 2, n).resize((40, 52)) for n in range(20)]
+    cropped = [each.crop((5, 11, 35, 41)).resize((32, 32)) for each in photos]
+    found = []
+    for name, images in {"whole": photos, "cropped": cropped}.items():
+        paths = [tmp_path / f"{name}{n}.png" for n in range(20)]
+        for image, path in zip(images, paths, strict=True):
+            image.save(path)
+        found.append(
+            json.loads(python(AROUND.format(RUNTIMES[kind]), tmp_path / "m", *paths).out)[2]
+        )
+    assert np.abs(np.subtract(*found)).mean() < 0.02
+    assert np.abs(found[0] - load_run(run).predict(photos)).mean() < 0.05
+    if kind == "litert":
+        from ai_edge_litert.interpreter import Interpreter
+
+        (details,) = Interpreter(str(tmp_path / "m")).get_input_details()
+        assert details["shape"].tolist() == [1, 32, 32, 3]
+
+
+def test_an_export_that_disagrees_is_not_kept(trained, command, tmp_path, monkeypatch):
+    write = litert.write
+
+    def upside_down(classifier, *rest):
+        write(replace(classifier, scale=-classifier.scale), *rest)
+
+    monkeypatch.setattr(litert, "write", upside_down)
+    (tmp_path / "m").write_text("an earlier export")
+    result = command("export", trained, "--format", "litert", "--out", tmp_path / "m")
+    assert result.status == 2 and "disagrees with the run" in result.err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["an earlier export"]
+
+
+def test_without_its_images_a_run_exports_but_not_in_int8(train, command, cache, tmp_path):
+    source = write_tree(tmp_path / "in", class_files("a", "b"))
+    train(HEAD, f"data.source={source}")
+    for folder in (source, cache):
+        shutil.rmtree(folder)
+    asked = ("export", tmp_path / "run", "--format", "litert", "--out", tmp_path / "m")
+    assert "Put its source back" in " ".join(command(*asked, "--quantize", "int8").err.split())
+    assert "20 drawn images" in command(*asked).out
+
+
+@pytest.mark.parametrize("shape", [(9, 7), (50, 131), (200, 64), (16, 16)])
+@pytest.mark.parametrize("fraction", [None, 1.0, 0.8])
+def test_an_export_crops_as_the_run_does(shape, fraction):
+    pixels = np.random.default_rng(0).integers(60, 200, (*shape, 3), np.uint8)
+    wanted = centre_pixels(encoded(Image.fromarray(pixels), "png"), 16, fraction)
+    found = graph._cropped(pixels[None], 16, fraction, may_pass=True).numpy()[0]
+    assert np.abs(found.astype(int) - (pixels if shape == (16, 16) else wanted)).max() <= 1

@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from dogs_cats.scoring import calibration, metrics
+from dogs_cats.scoring.tasks import OneLabel
 
 
 def test_calibration_recovers_a_known_temperature_and_scores_as_scikit_learn_does():
@@ -11,7 +12,7 @@ def test_calibration_recovers_a_known_temperature_and_scores_as_scikit_learn_doe
     labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     scale = calibration.fit_scale(4 * logits, labels)
     assert scale == pytest.approx(0.25, rel=0.03)
-    predicted = calibration.probabilities(4 * logits, scale)
+    predicted = calibration.probabilities(4 * logits, scale, OneLabel())
     scores = metrics.score(predicted, labels)
     assert scores.log_loss == pytest.approx(log_loss(labels, predicted))
     assert scores.balanced_accuracy == pytest.approx(
@@ -23,9 +24,9 @@ def test_no_errors_give_a_confidence_that_suits_the_count_and_never_certainty():
     for count, wanted in ((10, 11 / 12), (200, 201 / 202)):
         labels = np.arange(count) % 2
         scale = calibration.fit_scale(50 * np.eye(2)[labels], labels)
-        assert calibration.probabilities(np.array([[0, 50.0]]), scale)[0, 1] == pytest.approx(
-            wanted
-        )
-    assert calibration.probabilities(np.array([[0, 1e9]]), 1)[0] == pytest.approx(
+        assert calibration.probabilities(np.array([[0, 50.0]]), scale, OneLabel())[
+            0, 1
+        ] == pytest.approx(wanted)
+    assert calibration.probabilities(np.array([[0, 1e9]]), 1, OneLabel())[0] == pytest.approx(
         [0.001, 0.999], rel=2e-3
     )

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 from dogs_cats import Stopped
 from dogs_cats.base import signals
 from dogs_cats.scoring import calibration, class_weights
+from dogs_cats.scoring.tasks import OneLabel
 from dogs_cats.training import head, regression
 
 
@@ -28,7 +29,7 @@ def test_the_head_is_scikit_learns_logistic_regression(counts):
     reference = LogisticRegression(C=10 / features.var(axis=0).sum(), tol=1e-8, max_iter=999).fit(
         np.float64(features), labels
     )
-    ours = calibration.softmax(features @ solved["fc.weight"].T + solved["fc.bias"])
+    ours = OneLabel().link(features @ solved["fc.weight"].T + solved["fc.bias"])
     np.testing.assert_allclose(ours, reference.predict_proba(features), atol=2e-3)
 
 

@@ -4,13 +4,14 @@ from helpers import HEAD, summary
 
 from dogs_cats.scoring import calibration
 from dogs_cats.scoring.metrics import score
+from dogs_cats.scoring.tasks import OneLabel
 from dogs_cats.training.selection import is_better
 from dogs_cats.training.state import Candidate, Evaluation
 
 
 def head(logits, labels):
     """Calibrated elsewhere, and rightly."""
-    predictions = calibration.probabilities(logits, 1)
+    predictions = calibration.probabilities(logits, 1, OneLabel())
     scores = score(predictions, labels)
     return Candidate(None, Evaluation(0, 0, 0, scores, scores), predictions, logits)
 

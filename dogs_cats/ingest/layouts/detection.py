@@ -48,7 +48,7 @@ def list_images(pictures: list[Member], others: list[Member], data: Data) -> Lis
 def _check_columns_exist(found: Survey, data: Data) -> None:
     for key in ("label_column", "group_column"):
         wanted = getattr(data, key)
-        if wanted and all(table.find(wanted) is None for table in found.tables):
+        if wanted and not any(table.has(wanted) for table in found.tables):
             error = listing.missing_column(key, wanted, found.tables)
             raise UserError(" ".join([str(error), *found.unreadable.values()]))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data, Rule
+from dogs_cats.ingest import label_sets
 from dogs_cats.ingest.items import Item, Listing
 from dogs_cats.ingest.layouts import patterns, reading
 from dogs_cats.ingest.layouts.reading import Facts
@@ -21,7 +22,9 @@ def of_layout(rules: Sequence[Rule], source: Source, data: Data) -> Listing:
     facts, ignored = reading.facts_of(rules, source, data), source.ignored
     _check_columns(facts, data)
     listing = Listing(
-        label_numbers=facts.label_numbers, warnings=list(dict.fromkeys(facts.warnings))
+        label_separator=facts.separator,
+        label_numbers=facts.label_numbers,
+        warnings=list(dict.fromkeys(facts.warnings)),
     )
     listing.layout = [rule.as_settings() for rule in rules]
     labelled_splits = {facts.splits.get(name, "train") for name in facts.labels}
@@ -68,7 +71,7 @@ def _check_columns(facts: Facts, data: Data) -> None:
         raise missing_column("group_column", data.group_column, facts.tables)
 
 
-def missing_column(key: str, wanted: str, tables: Sequence[Table]) -> UserError:
+def missing_column(key: str, wanted: object, tables: Sequence[Table]) -> UserError:
     own = [f"{t.name} has {some(map(t.called, range(len(t.heading))), 12)}" for t in tables[:3]]
     return UserError(
         f"data.{key}: no table of images has values in a column named {wanted!r}. "
@@ -78,7 +81,7 @@ def missing_column(key: str, wanted: str, tables: Sequence[Table]) -> UserError:
 
 def _check_validation(items: list[Item]) -> None:
     trained, held_out = (
-        {item.label for item in items if item.split == split and item.label is not None}
+        set(label_sets.all_names(item.label for item in items if item.split == split))
         for split in ("train", "validation")
     )
     if trained and held_out and not trained & held_out:
@@ -94,7 +97,7 @@ def _labels_line(rules: Sequence[Rule], data: Data) -> str:
     for rule in rules:
         column = rule.label_column or (rule.table and not rule.says_label and data.label_column)
         if isinstance(column, tuple):
-            places["the one-hot columns of"].append(rule.table)
+            places[f"the columns {some(column, 6)} of"].append(rule.table)
         elif column:
             places[f"column {column} of"].append(rule.table)
         elif rule.label_pattern:

@@ -9,6 +9,7 @@ from dogs_cats.base import yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.config import Rule
+from dogs_cats.ingest import label_sets
 from dogs_cats.ingest.items import Listing
 
 Answer = TypeVar("Answer")
@@ -83,8 +84,8 @@ def settle(propose: Propose, read: Callable[[list[Rule]], Listing]) -> Listing:
 def _outcome(listing: Listing) -> tuple[bool, str]:
     """Whether the listing can train a model, and what it holds."""
     labels = {item.label for item in listing.items if item.split != "test"}
-    classes = sorted(filter(None, labels), key=natural_key)
-    counts = ", ".join(f"{sum(c.values()):,} {split}" for split, c in listing.counts().items())
+    classes = sorted(set(label_sets.all_names(labels)), key=natural_key)
+    counts = ", ".join(f"{size:,} {split}" for split, size in listing.sizes().items())
     return len(classes) > 1 and None not in labels, f"{counts}; classes {some(classes) or 'none'}"
 
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data, Rule
-from dogs_cats.ingest import spelling, split_names
+from dogs_cats.ingest import label_sets, spelling, split_names
 from dogs_cats.ingest.items import class_name
+from dogs_cats.ingest.label_sets import LabelSet
 from dogs_cats.ingest.layouts import patterns
 from dogs_cats.ingest.layouts.source import Matches, Source
-from dogs_cats.ingest.tables import class_names, odd_labels
+from dogs_cats.ingest.tables import class_names, label_lists, odd_labels
 from dogs_cats.ingest.tables.sheets import Row
 from dogs_cats.ingest.tables.table import Table, captured, plain_value
 
 YES, NO = ("1", "true", "yes", "x"), ("0", "-1", "false", "no", "")
-"""How a one-hot column's cells are spelled."""
-SEVERAL_LABELS = "Several labels for one image are not supported yet."
+"""How the cells of a column for one label are spelled."""
 
 
 @dataclass
@@ -30,6 +30,9 @@ class Facts:
     groups: dict[str, str] = field(default_factory=dict)
     label_tables: dict[str, Table] = field(default_factory=dict)
     """For the labels that come from a table."""
+    blanks: set[str] = field(default_factory=set)
+    """Images whose label cells are empty. Among images with several labels, they have none."""
+    separator: str | None = None
     label_numbers: dict[str, int] = field(default_factory=dict)
     lists_training_images: bool = False
     """If a table does, an image that is in no list is not one of them."""
@@ -39,7 +42,8 @@ class Facts:
 
 
 def facts_of(rules: Sequence[Rule], source: Source, data: Data) -> Facts:
-    facts, left_out = Facts(), source.ignored
+    separator = _separator(rules, source, data)
+    facts, left_out = Facts(separator=separator), source.ignored
     for rule in rules:
         if rule.files or rule.table:
             matches = source.matching(rule.files or "**")
@@ -53,14 +57,49 @@ def facts_of(rules: Sequence[Rule], source: Source, data: Data) -> Facts:
             before = set(facts.labels) if rule.class_names else set()
             if rule.table:
                 for table in source.tables(rule):
-                    _add_table(facts, rule, table, matches, data)
+                    _add_table(facts, rule, table, matches, data, separator)
             else:
                 _add_paths(facts, rule, matches)
             if rule.class_names:
                 _name_classes(facts, facts.labels.keys() - before, rule.class_names, source)
     _mend_slips(facts)
-    _drop_false_labels(facts)
+    if label_sets.any_sets(facts.labels.values()):
+        _settle_sets(facts, is_stated=bool(data.label_separator))
+    if not label_sets.any_sets(facts.labels.values()):
+        _drop_false_labels(facts)
     return facts
+
+
+def _label_columns(rule: Rule, table: Table, data: Data) -> str | tuple[str, ...] | None:
+    if rule.says_label:
+        return rule.label_column
+    return data.label_column if data.label_column and table.has(data.label_column) else None
+
+
+def _separator(rules: Sequence[Rule], source: Source, data: Data) -> str | None:
+    """For all the tables together, as a small one may not show that its cells are lists."""
+    cells: set[str] = set()
+    heading = place = ""
+    for rule in rules:
+        for table in source.tables(rule) if rule.table and not rule.label_pattern else ():
+            if isinstance(wanted := _label_columns(rule, table, data), str):
+                cells |= {value for _, value in table.cells(table.column(wanted))}
+                heading, place = heading or wanted, place or f"{table.name}, column {wanted}"
+    return label_lists.separator(data.label_separator, cells, heading, place) if place else None
+
+
+def _settle_sets(facts: Facts, is_stated: bool) -> None:
+    """Decides whether images have several labels, and what blank cells and test rows then mean."""
+    tests = {name for name in facts.labels if facts.splits.get(name) == "test"}
+    if len({facts.labels[name] for name in tests}) == 1 < len(tests):  # an old submission's zeros
+        facts.labels = {name: label for name, label in facts.labels.items() if name not in tests}
+    labels = label_sets.uniform(facts.labels)
+    if is_stated or label_sets.any_sets(labels.values()):
+        has_test_labels = not tests.isdisjoint(labels)
+        blanks = {n for n in facts.blanks if has_test_labels or facts.splits.get(n) != "test"}
+        labels = label_sets.uniform(dict.fromkeys(blanks, LabelSet(())) | labels)
+    facts.labels = labels
+    facts.label_tables = {n: table for n, table in facts.label_tables.items() if n in labels}
 
 
 def _add_paths(facts: Facts, rule: Rule, matches: Matches) -> None:
@@ -80,17 +119,22 @@ def _add_paths(facts: Facts, rule: Rule, matches: Matches) -> None:
             facts.groups.setdefault(name, match["group"])
 
 
-def _add_table(facts: Facts, rule: Rule, table: Table, matches: Matches, data: Data) -> None:
+def _add_table(
+    facts: Facts, rule: Rule, table: Table, matches: Matches, data: Data, separator: str | None
+) -> None:
     facts.tables.append(table)
     facts.warnings += filter(None, [table.sheet.warning])
-    wanted = rule.label_column or (
-        None if rule.says_label else _if_present(table, data.label_column)
-    )
+    wanted = _label_columns(rule, table, data)
     label_columns = [
         table.column(each) for each in ([wanted] if isinstance(wanted, str) else wanted or ())
     ]
-    if isinstance(wanted, str) and not rule.label_pattern:
+    if isinstance(wanted, str) and not rule.label_pattern and not separator:
         facts.warnings += odd_labels.check(table, label_columns[0])
+    spellings = set()
+    if isinstance(wanted, tuple):
+        spellings = {value.lower() for n in label_columns for _, value in table.cells(n)}
+    if {"0", "-1"} <= spellings:
+        facts.warnings.append(f"{table.name} has both 0 and -1 in its label columns. Both mean no.")
     group = rule.group_column or _if_present(table, data.group_column)
     group_column = table.column(group) if group else None
     split_column = table.column(rule.split_column) if rule.split_column else None
@@ -108,8 +152,12 @@ def _add_table(facts: Facts, rule: Rule, table: Table, matches: Matches, data: D
             facts.rows_without_file.append({"file": cell, "reason": reason})
         for name in names:
             named[name] = matches[name]
-            if label_columns and (label := _label(table, row, label_columns, rule)):
-                _set_label(facts, name, label, table, row)
+            if label := label_columns and _label(table, row, wanted, rule, separator):
+                _set_label(
+                    facts, name, label, table, row, join=bool(data.label_separator and separator)
+                )
+            elif label_columns and spellings.isdisjoint(NO):  # else it would have written its zeros
+                facts.blanks.add(name)
             split = whole_split if split_column is None else _split(table, row, split_column, rule)
             if split and "{split}" not in (rule.files or ""):
                 facts.splits.setdefault(name, split)
@@ -127,28 +175,32 @@ def _place(table: Table, row: Row) -> str:
     return f"{table.name}, line {row.line}"
 
 
-def _label(table: Table, row: Row, columns: list[int], rule: Rule) -> str:
-    if not isinstance(rule.label_column, tuple):
-        return class_name(plain_value(captured(rule.label_pattern, row.cells[columns[0]])))
-    cells = {table.called(n): plain_value(row.cells[n]).lower() for n in columns}
+def _label(
+    table: Table, row: Row, wanted: str | tuple[str, ...] | None, rule: Rule, separator: str | None
+) -> str:
+    """Empty if the row's cells are."""
+    if not isinstance(wanted, tuple):
+        cell = plain_value(captured(rule.label_pattern, row.cells[table.column(wanted or "")]))
+        return label_lists.parsed(cell, separator) if cell and separator else class_name(cell)
+    cells = {table.called(n): plain_value(row.cells[n]).lower() for n in map(table.column, wanted)}
     if odd := [column for column, cell in cells.items() if cell not in YES + NO]:
         raise UserError(f"{_place(table, row)}: {odd[0]} is {cells[odd[0]]}. Write 0 or 1.")
-    chosen = [column for column, cell in cells.items() if cell in YES]
-    if len(chosen) > 1:
-        raise UserError(
-            f"{_place(table, row)} has the labels {some(chosen)}. {SEVERAL_LABELS} "
-            "To learn one of them, name its column in data.label_column."
-        )
-    return class_name(chosen[0]) if chosen else ""
+    chosen = LabelSet(class_name(column) for column, cell in cells.items() if cell in YES)
+    return chosen if any(cells.values()) else ""
 
 
-def _set_label(facts: Facts, name: str, label: str, table: Table, row: Row) -> None:
+def _set_label(facts: Facts, name: str, label: str, table: Table, row: Row, join: bool) -> None:
+    """`join` adds the label to those of the image's earlier rows in the table."""
     if name not in facts.labels:
         facts.labels[name], facts.label_tables[name] = label, table
+    elif join and facts.label_tables.get(name) is table:
+        facts.labels[name] = LabelSet(label_sets.all_names([facts.labels[name], label]))
     elif name in facts.label_tables and facts.labels[name] != label:
         other = facts.label_tables[name]
         if other is table:
-            remedy = f"before. Keep one row. {SEVERAL_LABELS}"
+            remedy = (
+                "before. Keep one row; or, if it has both labels, set data.label_separator='|'."
+            )
         else:
             remedy = f"in {other.name}. Correct one, or name the table to use in data.layout."
         raise UserError(
@@ -172,18 +224,18 @@ def _split(table: Table, row: Row, column: int, rule: Rule) -> str | None:
 def _name_classes(facts: Facts, images: set[str], file: str, source: Source) -> None:
     sheet = source.stated_sheets(file)[0]
     facts.warnings += filter(None, [sheet.warning])
-    names = class_names.read(sheet, {facts.labels[image] for image in images})
-    facts.labels |= {image: names[facts.labels[image]] for image in images}
+    names = class_names.read(sheet, set(label_sets.all_names(facts.labels[i] for i in images)))
+    facts.labels |= {i: label_sets.renamed(facts.labels[i], names.__getitem__) for i in images}
     facts.label_numbers |= {name: int(key) for key, name in names.items() if key.isdecimal()}
 
 
 def _mend_slips(facts: Facts) -> None:
     """One `GOOD` among many `good` in a table is no class of its own."""
-    slips = spelling.slips(Counter(facts.labels[name] for name in facts.label_tables))
+    slips = spelling.slips(Counter(label_sets.all_names(map(facts.labels.get, facts.label_tables))))
     for name, table in facts.label_tables.items() if slips else ():
-        if usual := slips.get(facts.labels[name]):
-            facts.warnings.append(f"{table.name}: {facts.labels[name]!r} was read as {usual!r}.")
-            facts.labels[name] = usual
+        for slip in slips.keys() & label_sets.names_in(facts.labels[name]):
+            facts.warnings.append(f"{table.name}: {slip!r} was read as {slips[slip]!r}.")
+        facts.labels[name] = label_sets.renamed(facts.labels[name], lambda n: slips.get(n, n))
 
 
 def _drop_false_labels(facts: Facts) -> None:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.ingest.items import class_name
 from dogs_cats.ingest.layouts import table_splits
 from dogs_cats.ingest.layouts.questions import Questions
-from dogs_cats.ingest.layouts.reading import NO, SEVERAL_LABELS, YES
+from dogs_cats.ingest.layouts.reading import NO, YES
 from dogs_cats.ingest.layouts.table_splits import Choice
-from dogs_cats.ingest.tables import headings, odd_labels
+from dogs_cats.ingest.tables import headings
 from dogs_cats.ingest.tables.table import Table, captured, plain_value
 
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*|-?[0-9.]+[eE]-[0-9]+")
@@ -155,22 +154,26 @@ def alone(family: Family, classes: set[str], is_test: bool, questions: Questions
                 known[0] if len(known) == 1 else next(n for n in known if n in family.categories)
             )
             return family.choice(column) | ({"label_pattern": pattern} if pattern else {})
-    one_hot = _one_hot(family)
+    one_hot, several = _one_hot(family), _several(family)
+    if classes & set(map(class_name, family.heading)) and (is_test or several):
+        return one_hot or several
     if is_test:
-        return one_hot if one_hot and classes & set(map(class_name, family.heading)) else None
+        return None
     columns = family.categories
     if not columns and len(family.heading) == 2 and len(family.images) <= _FEW_ROWS:
         columns = list(family.columns)
     flags = _flags(family)
     if one_hot:
         columns = [n for n in columns if n not in flags]
-    elif len(flags) > 1 and set(columns) <= set(flags):
-        listed = " or ".join(family.tables[0].called(n) for n in flags[:8])
-        raise UserError(
-            f"{family.name} has columns of 0 and 1, with more than one 1 in some rows. "
-            f"{SEVERAL_LABELS} To learn one of them, name {listed} in data.label_column."
+    elif several and set(columns) <= set(flags):
+        return several
+    options = family.options([n for n in columns if not several or n not in flags])
+    if several and not one_hot:
+        options = (
+            {"Several labels, from the columns of 0 and 1": several}
+            | options
+            | family.options(flags)
         )
-    options = family.options(columns)
     if one_hot:
         options = {"Labels from the one-hot columns": one_hot} | options
     if _sheets_could_be_classes(family):
@@ -181,7 +184,7 @@ def alone(family: Family, classes: set[str], is_test: bool, questions: Questions
         )
         return questions.ask(doubt, {"Labels from the sheets' names": BY_SHEET} | options)
     if len(options) == 1:
-        return _checked(family, next(iter(options.values())))
+        return next(iter(options.values()))
     return _asked(family, columns, options, questions) if options else None
 
 
@@ -194,7 +197,7 @@ def _sheets_could_be_classes(family: Family) -> bool:
 
 def _titled(family: Family, questions: Questions) -> Choice | None:
     if len(family.titled) == 1:
-        return _checked(family, family.choice(family.titled[0]))
+        return family.choice(family.titled[0])
     return _asked(family, family.titled, family.options(family.titled), questions)
 
 
@@ -202,7 +205,7 @@ def _asked(
     family: Family, columns: list[int], options: dict[str, Choice | None], questions: Questions
 ) -> Choice | None:
     listed = [family.heading[n] or f"column {n + 1}" for n in columns]
-    listed += ["the one-hot columns"] * (len(options) > len(columns))
+    listed += ["the columns of 0 and 1"] * (len(options) > len(columns))
     doubt = f"{family.name}: the labels could be {' or '.join(listed)}."
     return questions.ask(f"{doubt} For a column, data.label_column is enough.", options)
 
@@ -224,14 +227,9 @@ def _one_hot(family: Family) -> Choice | None:
     return {"label_column": tuple(family.tables[0].called(n) for n in flags)}
 
 
-def _checked(family: Family, choice: Choice | None) -> Choice | None:
-    """Raises UserError if the column's cells are lists of labels, such as `rust scab`."""
-    wanted = choice and choice["label_column"]
-    if isinstance(wanted, str):
-        values = set(family.values[family.tables[0].column(wanted)].values())
-        if several := odd_labels.lists_of_labels(values, wanted):
-            raise UserError(
-                f"{family.name}: the column {wanted} has cells such as `{min(several)}`. "
-                f"{SEVERAL_LABELS} If each cell is one class, set data.label_column={wanted}."
-            )
-    return choice
+def _several(family: Family) -> Choice | None:
+    """If there are columns of 0 and 1, whatever the number of ones in a row."""
+    flags = _flags(family)
+    if sum(any(v.lower() in YES for v in family.values[n].values()) for n in flags) < 2:
+        return None
+    return {"label_column": tuple(family.tables[0].called(n) for n in flags)}

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from dogs_cats.base.text import some
 from dogs_cats.config import Data, Rule
+from dogs_cats.ingest import label_sets
 from dogs_cats.ingest.items import is_number
 from dogs_cats.ingest.layouts import class_folders, path_labels, reading, table_labels
 from dogs_cats.ingest.layouts.questions import Questions
@@ -52,7 +53,8 @@ class TableRules:
         return reading.facts_of(rules, self.source, self.data).labels
 
     def classes(self, rules: Sequence[Rule]) -> set[str]:
-        return {label for name, label in self._labels_by(rules).items() if name in self._training}
+        labels = self._labels_by(rules)
+        return set(label_sets.all_names(labels[name] for name in labels.keys() & self._training))
 
     def confirmed(self, ways: Ways) -> Ways:
         """A column that sorts the images just as one reading of the paths does settles a doubt."""
@@ -75,7 +77,7 @@ class TableRules:
     def choose_labels(self, ways: Ways, asked: Questions) -> None:
         """Fills `labels`. Tables of training images go first, as they tell the classes."""
         if wanted := self.data.label_column:
-            having = [table for table in self.found.tables if table.find(wanted) is not None]
+            having = [table for table in self.found.tables if table.has(wanted)]
             self.labels = {table: {"label_column": wanted} for table in having}
         if wanted or not self._families:
             return

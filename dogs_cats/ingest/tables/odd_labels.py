@@ -11,15 +11,6 @@ _DITTO = re.compile(r"""["“”〃″]|''|ditto|同上""", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"[?.]+|-+|n\.?a\.?|tbd|todo|null", re.IGNORECASE)
 
 
-def lists_of_labels(values: set[str], heading: str) -> list[str]:
-    """The values that seem to hold several labels, such as `rust scab` beside `rust` and `scab`."""
-    lists = {v: set(words) for v in values if len(words := re.split(r"[\s,;|]+", v)) > 1}
-    all_words = {word for own in lists.values() for word in own}
-    if heading.lower() in ("tags", "labels") and len(lists) >= len(all_words):
-        return list(lists)
-    return [v for v, own in lists.items() if "|" in v or (len(own) > 1 and own <= values)]
-
-
 def check(table: Table, column: int) -> list[str]:
     """Warnings about the column. Raises UserError if its cells stand for the one above them."""
     cells = [plain_value(row.cells[column]) for row in table.rows]
@@ -35,8 +26,6 @@ def check(table: Table, column: int) -> list[str]:
             f"{place}: {some(map(repr, unsure))} each count as a class. If they mean that the label "
             "is not known, empty those cells."
         )
-    if lists := lists_of_labels(values, table.called(column)):
-        warnings.append(f"{place}: a cell such as `{min(lists)}` counts as one class, not several.")
     return warnings
 
 

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from dogs_cats.base import yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
+from dogs_cats.config.values import listed
 from dogs_cats.data import images
 from dogs_cats.ingest import split_names
 from dogs_cats.ingest.tables import headings
@@ -71,6 +72,10 @@ class Table:
         if found is None and wanted.isdecimal() and 1 <= int(wanted) <= len(self.heading):
             return int(wanted) - 1
         return found
+
+    def has(self, wanted: str | tuple[str, ...]) -> bool:
+        """Whether it has that column, or any of those."""
+        return any(self.find(each) is not None for each in listed(wanted))
 
     def column(self, wanted: str) -> int:
         """As `find`, but raises UserError."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dogs_cats.predictors.cascade import Gate
-from dogs_cats.scoring import calibration, metrics
+from dogs_cats.scoring import calibration, tasks
 from dogs_cats.training.head_fit import FittedHead, Sample
 
 _LOSS_LEFT = 0.1  # the share of the small model's expected loss that the large one never sees
@@ -37,7 +37,7 @@ def route(small: FittedHead, sample: Sample, most_share: float | None) -> Routin
     if most_share is None:
         return Routing(-1.0, np.ones(len(sample), bool), np.arange(len(sample)))
     logits = small.solution.out_of_fold_logits
-    entropy = calibration.entropy(logits, small.classifier.scale)
+    entropy = calibration.entropy(logits, small.classifier.scale, small.classifier.task)
     unsure = np.zeros(len(sample), bool)
     for fold in np.unique(sample.folds):
         own = sample.folds == fold
@@ -62,6 +62,7 @@ def join(
     rows, labels, folds = routing.rows, sample.labels[routing.rows], sample.folds[routing.rows]
     first, second = small.solution.out_of_fold_logits[rows], large.solution.out_of_fold_logits
     unsure, scales = routing.unsure[rows], (small.classifier.scale, large.classifier.scale)
+    task = tasks.of(labels)
 
     def gate(among: np.ndarray) -> Gate:
         among = among & large.solution.learnable
@@ -70,14 +71,14 @@ def join(
             factors = (1 - share) * scales[0], share * scales[1]
             mixed = (factors[0] * first + factors[1] * second)[among]
             scale = calibration.fit_scale(mixed, labels[among], class_weights)
-            losses = metrics.losses(calibration.probabilities(mixed, scale), labels[among])
-            weights = 1 if class_weights is None else class_weights[labels[among]]
+            losses = task.losses(calibration.probabilities(mixed, scale, task), labels[among])
+            weights = task.image_weights(class_weights, labels[among])
             found.append(((weights * losses).sum(), scale * factors[0], scale * factors[1]))
         return Gate(routing.threshold, *min(found, key=lambda each: each[0])[1:])
 
     out_of_fold = small.out_of_fold.copy()
     for fold in np.unique(folds[unsure]):
         own = unsure & (folds == fold)
-        out_of_fold[rows[own]] = gate(folds != fold).probabilities(first[own], second[own])
-    alone = [metrics.losses(p, labels).mean() for p in (large.out_of_fold, small.out_of_fold[rows])]
+        out_of_fold[rows[own]] = gate(folds != fold).probabilities(first[own], second[own], task)
+    alone = [task.losses(p, labels).mean() for p in (large.out_of_fold, small.out_of_fold[rows])]
     return Joint(gate(np.ones(len(rows), bool)), bool(alone[0] < alone[1]), out_of_fold)

@@ -65,7 +65,10 @@ class Fitter:
         joint = job.devices.hosts.from_chief(
             lambda: gates.join(small, large, sample, routing, weights)
         )
-        cascade = Cascade(small.classifier, large.classifier, joint.gate, joint.large_is_better)
+        task = job.records.task.tuned(joint.out_of_fold, sample.labels)
+        cascade = Cascade(
+            small.classifier, large.classifier, joint.gate, joint.large_is_better, task
+        )
         return Fitted(cascade, joint.out_of_fold, [])
 
     def head(self, number: int, sample: Sample, rows: np.ndarray | None = None) -> FittedHead:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dogs_cats.base import messages
 from dogs_cats.models.published import DownloadError
-from dogs_cats.scoring import metrics
+from dogs_cats.scoring import tasks
 from dogs_cats.training.auto import gates
 from dogs_cats.training.auto.costs import Clock
 from dogs_cats.training.auto.plans import Fitter, Plan
@@ -16,7 +16,7 @@ from dogs_cats.training.head_fit import Fitted, Sample
 from dogs_cats.training.job import Job
 
 _TRIAL_IMAGES, _TRIAL_EACH_CLASS = 1000, 20
-_NOTHING_TO_WIN = 0.005  # a log loss; the floor on probabilities alone costs 0.001
+_NOTHING_TO_WIN = 0.005  # log loss, summed over several labels. The floor alone costs 0.001
 _GAIN = 0.05  # the share of the log loss that more time must save
 _MOST_TO_SELECT = 1 / 3  # with more unsure images, a head on all of them is clearly better
 _LEAST_SHARE = 0.02
@@ -97,7 +97,7 @@ class _Search:
 
     def _plans(self, best: _Tried, number: int) -> list[Plan] | str:
         """The ways to use this candidate, the simplest first; or why there are none."""
-        if best.losses.mean() < _NOTHING_TO_WIN:
+        if best.losses.mean() * self._sample.labels[0].size < _NOTHING_TO_WIN:
             return "there is next to nothing left to gain"
         routing = gates.route(self._fitter.head(0, self._sample), self._sample, 1.0)
         # Besides the unsure, the large head needs a number of other images, however many there are.
@@ -118,9 +118,9 @@ class _Search:
 
     def _try(self, plan: Plan) -> _Tried:
         fitted, labels = self._fitter.fit(plan, self._sample), self._sample.labels
-        losses = metrics.losses(fitted.out_of_fold, labels)
-        if (weights := self._job.class_weights(self._job.config.phases[0])) is not None:
-            losses = losses * weights[labels] / weights[labels].mean()
+        task, by_class = tasks.of(labels), self._job.class_weights(self._job.config.phases[0])
+        weights = task.image_weights(by_class, labels)
+        losses = task.losses(fitted.out_of_fold, labels) * weights / weights.mean()
         description = self._names[plan.candidate]
         if plan.cascade and plan.most_share is None:
             description = f"{self._names[0]} and {description} together"

@@ -457,16 +457,8 @@ def test_a_doubt_is_refused_with_yaml_that_works(kind, read):
     ("others", "message"),
     [
         (
-            {"t.csv": "image,a,b\n" + "".join(f"p{n},1,{n % 2}\n" for n in range(9))},
-            "t.csv has.*Several labels",
-        ),
-        (
             {"t.csv": "image,labels\np0,rust\np1,scab\np2,rust scab\n"},
-            "t.csv.*`rust scab`.*Several",
-        ),
-        (
-            {"t.jsonl": '{"file": "p0", "label": ["a", "b"]}\n{"file": "p1", "label": ["a"]}'},
-            "t.jsonl.*Several",
+            "t.csv.*`rust scab` could be one label or 2",
         ),
         ({"t.csv": "image,label\np0,a\np1,b\np0,b\n"}, "t.csv, line 4: p0 is b here, but a before"),
         (

@@ -1,0 +1,106 @@
+"""`dogs-cats export`: write a model aside, check it in its own runtime, then put it in place."""
+
+import importlib.util
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dogs_cats.base import files, messages, signals
+from dogs_cats.base.errors import UserError
+from dogs_cats.inference.exports import agreement, litert, saved_model
+from dogs_cats.inference.exports.agreement import Agreement
+from dogs_cats.predictors import loading
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.predictor import Images
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runtime import devices
+
+
+@dataclass(frozen=True)
+class Exported:
+    megabytes: float
+    milliseconds: float
+    """For one image, on this machine's CPU."""
+    checked_on: str
+    agreement: Agreement
+    """With the whole run."""
+
+
+def export(
+    runs: Sequence[RunFolder], kind: str, out: Path, int8: bool, on: devices.Devices
+) -> Exported:
+    predictor = loading.load(runs).predictor
+    _check_request(kind, out, int8)
+    classifier, extractor = predictor.exportable(), Extractor(on)
+    samples = agreement.samples(runs[0], calibrate=int8)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(files.PARTIAL, f".{out.name}.", out.parent) as folder:
+        staged = Path(folder, "model")
+        messages.say(f"Converting to {kind}")
+        with devices.quietly():
+            predict = _written(classifier, kind, staged, samples.calibration)
+            found, seconds = _timed(predict, samples.check)
+        own = Agreement.of(
+            found, classifier.probabilities(samples.check, extractor), classifier.task
+        )
+        if own.is_bad:
+            remedy = "Export without --quantize." if int8 else "Try another --format."
+            if classifier.precision == "int8" and not int8:
+                remedy = "Its head suits only int8: train with phases.0.frozen_precision=float32."
+            raise UserError(
+                f"The export disagrees with the run, so it was not kept: {own}. {remedy}"
+            )
+        size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        if out.is_dir():
+            out.rmdir()
+        staged.replace(out)
+    whole = Agreement.of(found, predictor.probabilities(samples.check, extractor), predictor.task)
+    return Exported(size / 1e6, 1000 * seconds, f"{len(found)} {samples.described} images", whole)
+
+
+def _check_request(kind: str, out: Path, int8: bool) -> None:
+    if kind == "savedmodel" and int8:
+        raise UserError("--quantize int8 is for --format onnx or litert.")
+    if kind == "savedmodel" and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(
+            f"{out} already exists. Name a new folder, such as the next version number."
+        )
+    if kind != "savedmodel" and out.is_dir():
+        raise UserError(f"{out} is a folder. Name the file to write.")
+    if kind == "onnx" and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
+        raise UserError(
+            "ONNX needs the `onnx` extra: in the project's folder, pip install '.[onnx]'"
+        )
+
+
+def _written(
+    classifier: Classifier, kind: str, path: Path, calibration: Images | None
+) -> Callable[[bytes], np.ndarray]:
+    """Writes `path`. Returns what it gives for an encoded image, when its own runtime loads it."""
+    if kind == "savedmodel":
+        saved_model.write(classifier, path)
+        return saved_model.load(path)
+    module = litert if kind == "litert" else importlib.import_module(f"{__package__}.onnx_file")
+    views, photos = classifier.views, None
+    if calibration:
+        photos = [agreement.photo(calibration.read(n), views) for n in range(len(calibration))]
+    module.write(classifier, path, photos)
+    predict = module.load(path)
+    return lambda encoded: predict(agreement.photo(encoded, views))
+
+
+def _timed(predict: Callable[[bytes], np.ndarray], images: Images) -> tuple[np.ndarray, float]:
+    """The probabilities, and the median seconds for one image."""
+    rows, seconds = [], []
+    for row in range(len(images)):
+        signals.check()
+        started = time.perf_counter()
+        rows.append(predict(images.read(row)))
+        seconds.append(time.perf_counter() - started)
+    return np.array(rows, np.float64), statistics.median(seconds)

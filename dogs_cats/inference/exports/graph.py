@@ -1,0 +1,92 @@
+"""`Classifier.probabilities` in TensorFlow's operations, which every format is made from."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from dogs_cats.config import View
+from dogs_cats.models.network import TENSOR_OPS, Network
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.scoring import tasks
+
+BACKBONE = "backbone"
+"""In the names of the backbone's operations. Only those may be rounded to int8."""
+
+
+class Graph(tf.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        network = Network(classifier.model)
+        network.assign(classifier.model.weights)
+        self.weights = list(network.variables.values())
+        # In closures, so that neither Keras's layers nor the classifier is saved along.
+        self.features = lambda images: network(images).features
+        self.classifier = lambda: classifier
+
+    def outputs(self, pixels: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        """`pixels` holds a uint8 batch for each view."""
+        classifier, views = self.classifier(), []
+        for view, batch in zip(classifier.views, pixels, strict=True):
+            seen = batch[:, :, ::-1] if view.flip else batch
+            with tf.name_scope(BACKBONE):
+                views.append(self.features(seen))
+        features = classifier.model.merge_views(views, TENSOR_OPS)
+        probabilities = classifier.of_features(features, TENSOR_OPS)
+        if thresholds := tasks.saved_thresholds(classifier.task):
+            classes = tf.cast(probabilities >= tf.constant(thresholds), tf.int64)
+        else:
+            classes = tf.argmax(probabilities, 1)
+        return {"classes": classes, "probabilities": probabilities}
+
+    def from_photos(self) -> Any:
+        """A function of `images`: uint8, [batch, height, width, 3], of any height and width."""
+        views = self.classifier().views
+        crops = list(dict.fromkeys((view.size, view.crop_fraction) for view in views))
+
+        @tf.function(
+            input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8, "images")],
+            autograph=False,
+        )
+        def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            made = {crop: _cropped(images, *crop, len(crops) == 1) for crop in crops}
+            return self.outputs([made[view.size, view.crop_fraction] for view in views])
+
+        return serve
+
+
+def counts_as_cropped(views: tuple[View, ...], height: int, width: int) -> bool:
+    """Whether an export takes an image of this size as it is."""
+    crops = {(view.size, view.crop_fraction) for view in views}
+    return len(crops) == 1 and height == width == views[0].size
+
+
+def _cropped(images: tf.Tensor, size: int, fraction: float | None, may_pass: bool) -> tf.Tensor:
+    """`augmentation.centre_image`, as two matrix products, which every runtime has."""
+    shape = tf.shape(images)
+    height, width = (tf.cast(shape[axis], tf.float32) for axis in (1, 2))
+    sides = [height, width]
+    if fraction is not None:
+        side = tf.maximum(1.0, tf.round(tf.minimum(height, width) * fraction))
+        if may_pass:
+            side = tf.where(tf.abs(height - size) + tf.abs(width - size) < 0.5, height, side)
+        sides = [side, side]
+    down, across = (_weights(shape[axis], sides[axis - 1], size) for axis in (1, 2))
+    rows = tf.reshape(tf.cast(images, tf.float32), (shape[0], shape[1], -1))
+    shortened = tf.reshape(tf.matmul(down, rows), (-1, size, shape[2], 3))
+    columns = tf.reshape(tf.transpose(shortened, (0, 2, 1, 3)), (-1, shape[2], size * 3))
+    resized = tf.transpose(
+        tf.reshape(tf.matmul(across, columns), (-1, size, size, 3)), (0, 2, 1, 3)
+    )
+    return tf.cast(tf.clip_by_value(tf.floor(resized + 0.5), 0.0, 255.0), tf.uint8)
+
+
+def _weights(length: tf.Tensor, side: tf.Tensor, size: int) -> tf.Tensor:
+    """[1, size, length]: antialiased bicubic, from the middle `side` of `length` pixels."""
+    start = tf.floor((tf.cast(length, tf.float32) - side) / 2)
+    sources = tf.cast(tf.range(length), tf.float32) + 0.5 - start
+    targets = (tf.range(size, dtype=tf.float32)[:, None] + 0.5) * (side / size)
+    x = tf.abs(sources - targets) / tf.maximum(side / size, 1.0)
+    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    inside = tf.cast(sources > 0, tf.float32) * tf.cast(sources < side, tf.float32)
+    weights = tf.where(x < 1, near, far) * tf.cast(x < 2, tf.float32) * inside
+    return (weights / tf.reduce_sum(weights, axis=1, keepdims=True))[None]

@@ -1,0 +1,67 @@
+"""A LiteRT file, with its class names in a zip on the end."""
+
+import importlib.util
+import io
+import tempfile
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.lite.tools import flatbuffer_utils
+
+from dogs_cats.inference.exports.graph import BACKBONE, Graph
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.scoring import tasks
+
+
+def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] | None) -> None:
+    """In int8, if there are photos to set its ranges on."""
+    graph = Graph(classifier)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(graph, folder, {"serving_default": graph.from_photos()})
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        if calibration:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        # Fixed ranges ruin a transformer. Without them, LiteRT finds each image's own as it runs.
+        is_static = calibration and not classifier.model.backbone.patch_size
+        model = _calibrated(converter, calibration or ()) if is_static else converter.convert()
+    content = io.BytesIO(_with_default_size(model, classifier.views[0].size))
+    with zipfile.ZipFile(content, "a") as associated:  # LiteRT's way to carry files
+        associated.writestr("labels.txt", "".join(f"{name}\n" for name in classifier.classes))
+        if thresholds := tasks.saved_thresholds(classifier.task):
+            associated.writestr("thresholds.txt", "".join(f"{each}\n" for each in thresholds))
+    path.write_bytes(content.getvalue())
+
+
+def _calibrated(converter: Any, photos: Sequence[np.ndarray]) -> bytes:
+    """The backbone in int8. The crop and the head stay in float32, which only the debugger allows."""
+    converter.representative_dataset = lambda: ([photo[None]] for photo in photos)
+    tools = tf.lite.experimental
+    debugger = tools.QuantizationDebugger(converter=converter)
+    tensors = (
+        flatbuffer_utils.read_model_from_bytearray(debugger.calibrated_model).subgraphs[0].tensors
+    )
+    names = [tensor.name.decode() for tensor in tensors if tensor.name]
+    outside = [name for name in names if f"{BACKBONE}/" not in name and f"{BACKBONE}_" not in name]
+    debugger.options = tools.QuantizationDebugOptions(denylisted_nodes=outside)
+    return debugger.get_nondebug_quantized_model()
+
+
+def _with_default_size(content: bytes, size: int) -> bytes:
+    """A caller who does not resize the input finds it at the run's size, and not at one pixel."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
+    graph = model.subgraphs[0]
+    graph.tensors[graph.inputs[0]].shape = np.array([1, size, size, 3], np.int32)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """From one photo's pixels to its probabilities. Without the extra, TensorFlow's copy runs it."""
+    runtime = tf.lite
+    if importlib.util.find_spec("ai_edge_litert"):
+        runtime = importlib.import_module("ai_edge_litert.interpreter")
+    run = runtime.Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    return lambda pixels: run(images=pixels[None])["probabilities"][0]

@@ -1,0 +1,78 @@
+"""An ONNX file, with its class names in the metadata."""
+
+import contextlib
+import io
+import json
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import tf2onnx
+from onnxruntime import quantization
+
+from dogs_cats.inference.exports.graph import BACKBONE, Graph
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.scoring import tasks
+
+_OPSET = 17
+
+
+def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] | None) -> None:
+    """In int8, if there are photos to set its ranges on."""
+    serve = Graph(classifier).from_photos()
+    with contextlib.redirect_stdout(io.StringIO()):
+        model, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=_OPSET)
+    if calibration:
+        model = _in_int8(model, calibration, bool(classifier.model.backbone.patch_size))
+    view = classifier.views[0]
+    facts = {
+        "class_names": classifier.classes,
+        "size": view.size,
+        "crop_fraction": view.crop_fraction,
+    }
+    if thresholds := tasks.saved_thresholds(classifier.task):
+        facts["thresholds"] = thresholds
+    for key, value in facts.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    path.write_bytes(model.SerializeToString())
+
+
+def _in_int8(model: Any, photos: Sequence[np.ndarray], is_transformer: bool) -> Any:
+    # Weights have 7 bits, since 8 overflow on a CPU without VNNI.
+    options = {"per_channel": True, "reduce_range": True}
+    own = [node.name for node in model.graph.node if BACKBONE in node.name]
+    batches = iter([{"images": photo[None]} for photo in photos])
+    logging.disable(logging.WARNING)  # its advice is for models that are not made here
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "int8.onnx")
+            if is_transformer:  # fixed ranges ruin one, so it finds each image's own as it runs
+                quantization.quantize_dynamic(
+                    model, path, ["MatMul"], nodes_to_quantize=own, **options
+                )
+            else:
+                reader = SimpleNamespace(get_next=lambda: next(batches, None))
+                quantization.quantize_static(
+                    model,
+                    path,
+                    reader,
+                    activation_type=quantization.QuantType.QUInt8,
+                    op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Concat"],
+                    nodes_to_quantize=own,
+                    **options,
+                )
+            return onnx.load(path)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """From one photo's pixels to its probabilities."""
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run(["probabilities"], {"images": pixels[None]})[0][0]

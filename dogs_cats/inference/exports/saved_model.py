@@ -1,0 +1,37 @@
+"""A SavedModel that takes encoded files, as TensorFlow Serving's clients send them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from dogs_cats.data import augmentation
+from dogs_cats.inference.exports.graph import Graph
+from dogs_cats.predictors.classifier import Classifier
+
+
+def write(classifier: Classifier, path: Path) -> None:
+    graph = Graph(classifier)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "image_bytes")], autograph=False)
+    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        pixels = [
+            augmentation.centre_images(image_bytes, view.size, view.crop_fraction)
+            for view in classifier.views
+        ]
+        names = tf.tile([classifier.classes], [tf.size(image_bytes), 1])
+        return graph.outputs(pixels) | {"class_names": names}
+
+    tf.saved_model.save(graph, str(path), {"serving_default": serve})
+
+
+def load(path: Path) -> Callable[[bytes], np.ndarray]:
+    """From one encoded image to its probabilities."""
+    model = tf.saved_model.load(str(path))
+
+    def predict(encoded: bytes) -> np.ndarray:
+        outputs = model.signatures["serving_default"](image_bytes=tf.constant([encoded]))
+        return outputs["probabilities"][0].numpy()
+
+    return predict

@@ -1,0 +1,112 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import cartoon, encoded, rows, stripes, write_tree
+
+from dogs_cats import UserError, load_run
+from dogs_cats.inference import abstention
+from dogs_cats.inference.sorting import Sorter
+from dogs_cats.predictors import familiarity
+from dogs_cats.runs.held_out import HeldOut
+
+PETS, OTHERS = [cartoon(n % 2, n) for n in range(40)], [stripes(n)[0] for n in range(20)]
+
+
+def unfamiliar(run, pictures):
+    return np.mean([a.abstained == "unfamiliar" for a in run.classify(pictures, abstain=True)])
+
+
+def test_a_moved_run_refuses_what_it_has_never_seen(trained, cache, tmp_path):
+    run = load_run(shutil.copytree(trained, tmp_path / "moved"))
+    assert unfamiliar(run, PETS) <= 0.15 and unfamiliar(run, OTHERS) >= 0.8
+    assert not list(cache.iterdir())
+    assert {answer.abstained for answer in run.classify(OTHERS)} == {""}
+
+
+def test_a_run_without_its_sample_makes_it_from_the_records(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    (run / "familiar.safetensors").unlink()
+    assert unfamiliar(load_run(run), OTHERS) >= 0.8
+    assert (run / "familiar.safetensors").read_bytes() == (
+        trained / "familiar.safetensors"
+    ).read_bytes()
+
+
+def test_the_sample_is_bounded_and_its_absence_is_explained(train, cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(familiarity, "_KEPT", 25)
+    files = {f"{n % 2}/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(80)}
+    train(
+        "phases=[{train: head, image_size: 16, frozen_precision: float32}]",
+        f"data.source={write_tree(tmp_path / 'in', files)}",
+    )
+    path = tmp_path / "run" / "familiar.safetensors"
+    assert 25 <= len(familiarity.tensor_files.peek(path, "known")) <= 35
+    path.unlink()
+    shutil.rmtree(tmp_path / "in"), shutil.rmtree(cache)
+    with pytest.raises(UserError, match="Put its source back"):
+        load_run(tmp_path / "run").classify(PETS[0], abstain=True)
+
+
+def held_out(confidence, right):
+    predicted = np.stack([confidence, 1 - np.array(confidence)], axis=1)
+    flags = np.ones(len(right), bool)
+    return HeldOut(np.arange(len(right)), 1 - np.array(right, int), predicted, flags, flags)
+
+
+def test_the_least_confidence_follows_the_held_out_answers(trained, capsys):
+    predictor = load_run(trained)._loaded.predictor
+    found = held_out([0.99] * 200 + [0.8] * 10 + [0.6] * 100, [1] * 209 + [0] + [0, 1] * 50)
+    assert abstention.least_confidence(predictor, found, 0.97) == 0.8
+    assert "Warning" not in capsys.readouterr().err
+    assert abstention.least_confidence(predictor, found, 0.999) == 0.999
+    assert "too few to promise" in capsys.readouterr().err
+    guessing = replace(found, labels=np.arange(310) % 2)
+    assert abstention.least_confidence(predictor, guessing, 0.97) == np.inf
+    assert "every image counts as unsure" in " ".join(capsys.readouterr().err.split())
+
+
+def test_predict_marks_and_sorts_and_leaves_the_users_files_alone(trained, command, tmp_path):
+    pictures = {"a/1.png": PETS[0], "b/1.png": PETS[2], "b/2.png": PETS[1], "odd.png": OTHERS[0]}
+    files = {name: encoded(picture, "png") for name, picture in pictures.items()}
+    photos = write_tree(tmp_path / "photos", files | {"sorted/cat/1.png": "the user's own"})
+    asked = (
+        "predict",
+        trained,
+        photos,
+        "--out",
+        tmp_path / "p.csv",
+        "--sort-into",
+        photos / "sorted",
+    )
+    for _ in range(2):
+        assert command(*asked, "--abstain", "--precision", "0.6").status == 0
+    heading, *found = rows(tmp_path / "p.csv")
+    assert heading == ["file", "label", "cat", "dog", "abstained"]
+    assert [row[-1] for row in found] == ["", "", "", "unfamiliar"]
+    assert {
+        p.relative_to(photos).as_posix(): p.read_bytes() for p in photos.rglob("*.png")
+    } == files | {
+        "sorted/cat/1.png": b"the user's own",
+        "sorted/cat/1 (2).png": files["a/1.png"],
+        "sorted/cat/1 (3).png": files["b/1.png"],
+        "sorted/dog/2.png": files["b/2.png"],
+        "sorted/unfamiliar/odd.png": files["odd.png"],
+    }
+    assert "unsure" in command(*asked[:3], "--abstain", "--precision", "0.9999").out
+    for wrong in (("--precision", "0.9"), ("--abstain", "--precision", "97")):
+        assert command(*asked[:3], *wrong)[:2] == (2, "")
+
+
+def test_no_class_name_leads_outside_or_shares_a_folder(tmp_path):
+    classes = ["../up", "..", "/etc", "a/b", "a_b", "A_B", "unsure", "C:\\x", "nul", "猫" * 200]
+    sorter = Sorter(tmp_path / "in" / "sorted", classes)
+    for name in classes:
+        sorter.add("x/../photo.jpg", name.encode(), [name], "")
+    copies = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {path.parent.parent for path in copies} == {sorter.folder}
+    assert len({path.parent.name.casefold() for path in copies} - {"unsure"}) == len(classes)
+    (sorter.folder / "unfamiliar").symlink_to(tmp_path)
+    with pytest.raises(UserError, match="is a link"):
+        sorter.add("photo.jpg", b"", [], "unfamiliar")
