@@ -28,7 +28,7 @@ def random_box(height: tf.Tensor, width: tf.Tensor, min_area: float, draws: tf.T
     return tuple(tf.unstack(tf.cast(tf.concat([corner, size], 0), tf.int32)))
 
 
-def _decode_jpeg_box(encoded: tf.Tensor, box: tf.Tensor, ratio: int = 1) -> tf.Tensor:
+def decode_jpeg_box(encoded: tf.Tensor, box: tf.Tensor, ratio: int = 1) -> tf.Tensor:
     """Decodes only what is inside the box, at 1/`ratio` of its size."""
     start, end = ((edge + ratio // 2) // ratio for edge in (box[:2], box[:2] + box[2:]))
     window = tf.concat([start, end - start], 0)
@@ -48,7 +48,7 @@ def decode_box(encoded: tf.Tensor, box: Box) -> tf.Tensor:
     """The RGB pixels inside `box`."""
     return tf.cond(
         tf.io.is_jpeg(encoded),
-        lambda: _decode_jpeg_box(encoded, tf.stack(box)),
+        lambda: decode_jpeg_box(encoded, tf.stack(box)),
         lambda: _cut(_decode_whole(encoded), box),
     )
 
@@ -68,7 +68,7 @@ def quick_crop(encoded: tf.Tensor, box: Box, side: int) -> tf.Tensor:
     size, and plain bilinear does the rest."""
 
     def quick(ratio: int) -> tf.Tensor:
-        image = _decode_jpeg_box(encoded, tf.stack(box), ratio)
+        image = decode_jpeg_box(encoded, tf.stack(box), ratio)
         return tf.cast(tf.image.resize(image, (side, side)), tf.uint8)
 
     branches = [
@@ -87,7 +87,7 @@ def centre_image(encoded: tf.Tensor, size: int, fraction: float | None) -> tf.Te
 
     def jpeg() -> tf.Tensor:
         shape = tf.io.extract_jpeg_shape(encoded)
-        return _decode_jpeg_box(encoded, tf.stack(centre_box(shape[0], shape[1], fraction)))
+        return decode_jpeg_box(encoded, tf.stack(centre_box(shape[0], shape[1], fraction)))
 
     def other() -> tf.Tensor:
         image = _decode_whole(encoded)

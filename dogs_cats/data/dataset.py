@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from dogs_cats.base.parallel import core_count
 from dogs_cats.config import Phase, Runtime
-from dogs_cats.data import augmentation
+from dogs_cats.data import augmentation, device_resize
 from dogs_cats.data.index import LABEL_SET_KEY
 from dogs_cats.data.records import Split, label_sets
 
@@ -31,7 +31,8 @@ def input_fn(
     """Batches of (features, labels), all of one shape.
 
     `params` holds `records`, `phase`, `runtime`, `seed` and the global `batch_size`; it may hold
-    `position`, the examples to pass over, and `split`, which otherwise follows `mode`.
+    `position`, the examples to pass over, and `split`, which otherwise follows `mode`. With
+    `resize_on_device`, bicubic training crops are left for `device_resize.resize` to finish.
 
     "train" never ends. "eval" and "infer" give every example once, in order, and pad the last
     batch: their features are `image`, `filename`, and a `mask` that is false for padding.
@@ -68,7 +69,7 @@ def input_fn(
             label = tf.gather(sets, tf.maximum(label, 0))
         if mode == "train":
             draws = _uniform(5, params["seed"], _AUGMENTATION, index)
-            return {"image": _training_image(example, phase, draws)}, label
+            return _training_features(example, phase, draws, params.get("resize_on_device")), label
         image, name = _centre_image(example, phase), example["image/filename"]
         return {"image": image, "filename": name, "mask": index < len(split)}, label
 
@@ -124,16 +125,20 @@ def _centre_image(example: dict[str, tf.Tensor], phase: Phase) -> tf.Tensor:
     return augmentation.centre_image(example["image/encoded"], *view)
 
 
-def _training_image(example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tensor) -> tf.Tensor:
+def _training_features(
+    example: dict[str, tf.Tensor], phase: Phase, draws: tf.Tensor, resize_on_device: bool | None
+) -> dict[str, tf.Tensor]:
+    mirrored = draws[4] < (0.5 if phase.flip else 0)
     if phase.min_crop_area is None:
         image = _centre_image(example, phase)
     else:
+        encoded, bicubic = example["image/encoded"], phase.interpolation == "bicubic"
         box = augmentation.random_box(*_size(example), phase.min_crop_area, draws)
-        crop = augmentation.crop if phase.interpolation == "bicubic" else augmentation.quick_crop
-        image = crop(example["image/encoded"], box, phase.image_size)
-    if phase.flip:
-        return tf.cond(draws[4] < 0.5, lambda: tf.reverse(image, [1]), lambda: image)
-    return image
+        if bicubic and resize_on_device:
+            return device_resize.on_canvas(encoded, box, phase.image_size) | {"mirrored": mirrored}
+        crop = augmentation.crop if bicubic else augmentation.quick_crop
+        image = crop(encoded, box, phase.image_size)
+    return {"image": tf.cond(mirrored, lambda: tf.reverse(image, [1]), lambda: image)}
 
 
 def _noise(batch_size: int, side: int, choices: tf.Tensor) -> tf.data.Dataset:

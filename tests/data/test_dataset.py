@@ -5,7 +5,7 @@ from helpers import convert, encoded, picture, write_tfrecord, write_tree
 from PIL import Image
 
 from dogs_cats.config import Phase, Runtime
-from dogs_cats.data import augmentation
+from dogs_cats.data import augmentation, device_resize
 from dogs_cats.data.dataset import input_fn
 from dogs_cats.ingest import converter
 
@@ -130,6 +130,30 @@ def test_bicubic_interpolation_smooths_the_fine_lines_that_bilinear_keeps(tmp_pa
         for name in ("bilinear", "bicubic")
     )
     assert bicubic < bilinear / 2
+
+
+@pytest.mark.parametrize("side", [300, 110, 60, 30, 16, 8])
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_a_crop_resized_on_the_device_matches_pillows_at_every_decoder_scale(side, kind):
+    image = picture(0, (401, 303))
+    wanted = image.crop((161, 83, 401, 303)).resize((side, side), Image.Resampling.BICUBIC)
+    one = device_resize.on_canvas(tf.constant(encoded(image, kind)), (83, 161, 220, 240), side)
+    batch = {name: tf.stack([value] * 2) for name, value in one.items()}
+    plain, mirrored = device_resize.resize(batch | {"mirrored": tf.constant([False, True])}, side)
+    errors = np.abs(plain.numpy() - np.asarray(wanted, int))
+    assert errors.mean() < (0.5 if kind == "png" else 3)
+    assert np.abs(mirrored.numpy()[:, ::-1] - plain.numpy().astype(int)).max() <= 1
+
+
+def test_the_device_and_the_host_give_the_same_pixels_of_fine_detail(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (2, 60, 70, 3), np.uint8)
+    files = {f"{'ab'[n]}/0.jpg": encoded(Image.fromarray(noise[n])) for n in (0, 1)}
+    records = convert(write_tree(tmp_path, files), validation_fraction=0)
+    phase = Phase(image_size=32, min_crop_area=0.1, interpolation="bicubic")
+    params = params_for(records, phase=phase, batch_size=30, resize_on_device=True)
+    features, _ = next(iter(input_fn("train", params)))
+    on_host = stream(records, 30, phase=phase).astype(int)
+    assert np.abs(device_resize.resize(features, 32).numpy() - on_host).max() <= 1
 
 
 def test_crop_and_flip_are_settings(drawings):

@@ -14,7 +14,8 @@ from dogs_cats.training.engines.updater import Updater
 
 class NativeEngine:
     def __init__(self, params: dict[str, Any], optimizer: Arrays, on: Devices) -> None:
-        self._params, self._strategy = params, on.strategy
+        self._params = {"resize_on_device": on.on_gpu} | params
+        self._strategy = on.strategy
         with on.strategy.scope():
             updater = self._updater = Updater(params)
             for name, value in updater.values(params["model"].weights, optimizer).items():

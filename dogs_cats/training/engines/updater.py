@@ -4,13 +4,14 @@ The optimisers are TensorFlow's own kernels, called directly. Keras's differ fro
 ResNet's, and from one Keras version to the next; these do not, and their state has plain names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from dogs_cats.config import Phase
+from dogs_cats.data import device_resize
 from dogs_cats.models.model import Arrays, Model
 from dogs_cats.models.model_fn import decays, model_fn
 from dogs_cats.models.network import Network, keras_layout, timm_layout
@@ -61,9 +62,6 @@ class Updater:
         self.variables = network.variables | self._slots
         self.changing = self._changing | self._slots
         """The variables that a step writes."""
-        # Only this part is compiled: XLA cannot take the exchange between devices.
-        compiled = tf.function(self._gradients, jit_compile=True, autograph=False)
-        self._compute = compiled if params["xla"] else self._gradients
 
     def _add_slot(self, name: str, shape: Any, first: float, dtype: Any = tf.float32) -> None:
         self._slots[name] = tf.Variable(
@@ -86,19 +84,29 @@ class Updater:
     def step(self, features: Tensors, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Updates the variables. Returns the global batch's loss, and the learning rate."""
         replica = tf.distribute.get_replica_context()
-        replicas = replica.num_replicas_in_sync
-        scale = tf.cast(self._slots["loss_scale"], tf.float32) if self._scales_loss else None
-        results = self._compute(features["image"], labels, scale)
+        replicas, xla = replica.num_replicas_in_sync, self._params["xla"]
+        batch_size = labels.shape[0] * replicas
+
+        def whole(features: Tensors, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return self._apply(*self._gradients(features, labels), batch_size)
+
+        if xla and replicas == 1:
+            return _function(whole, xla)(features, labels)
+        # XLA cannot take the exchange between devices, so it compiles what is on either side.
+        results = (_function(self._gradients, xla) if xla else self._gradients)(features, labels)
         if replicas > 1:
             results = replica.all_reduce("MEAN", results)
         # As a function, its reads and writes keep their order in an Estimator's graph too.
-        apply = tf.function(self._apply, autograph=False)
-        return apply(*results, labels.shape[0] * replicas)
+        return _function(self._apply, xla)(*results, batch_size)
 
     def _gradients(
-        self, images: tf.Tensor, labels: tf.Tensor, scale: tf.Tensor | None
+        self, features: Tensors, labels: tf.Tensor
     ) -> tuple[tf.Tensor, Tensors, Tensors]:
         trainable = self._network.trainable
+        scale = tf.cast(self._slots["loss_scale"], tf.float32) if self._scales_loss else None
+        images = features["image"]
+        if "crop_size" in features:
+            images = device_resize.resize(features, self._phase.image_size)
         # Frozen stages are not watched, so no gradient is taken below the first that trains.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(trainable.values()))
@@ -116,17 +124,13 @@ class Updater:
         rate = learning_rate(self._phase, seen, batch_size, self._epoch_size)
         _assign(self._slots["examples"], seen + batch_size)
 
-        def update() -> None:
-            self._update(gradients, statistics, tf.cast(rate, tf.float32))
-
+        finite = None
         if self._scales_loss:
             finite = tf.reduce_all(
                 [tf.reduce_all(tf.math.is_finite(g)) for g in gradients.values()]
             )
-            tf.cond(finite, update, lambda: None)
             self._adjust_loss_scale(finite)
-        else:
-            update()
+        self._update(gradients, statistics, tf.cast(rate, tf.float32), finite)
         return tf.identity(loss), rate
 
     def _adjust_loss_scale(self, finite: tf.Tensor) -> None:
@@ -136,51 +140,74 @@ class Updater:
         _assign(scale, tf.where(finite, grown, tf.maximum(scale / 2, 1)))
         _assign(good_steps, streak % _STEPS_TO_DOUBLE_LOSS_SCALE)
 
-    def _update(self, gradients: Tensors, statistics: Tensors, rate: tf.Tensor) -> None:
-        phase = self._phase
-        count = tf.cast(self._slots["updates"], tf.float32) + 1
-        _assign(self._slots["updates"], self._slots["updates"] + 1)
+    def _update(
+        self, gradients: Tensors, statistics: Tensors, rate: tf.Tensor, finite: tf.Tensor | None
+    ) -> None:
+        """Where `finite` is false, the step overflowed and must change nothing.
+
+        A branch would make the host wait for the device. So the same operations run, with no
+        gradient, a rate of 0, and decays of 1.
+        """
+        phase, updates = self._phase, self._slots["updates"]
+        count = tf.cast(updates, tf.float32) + 1
+        _assign(updates, updates + tf.cast(_where(finite, 1.0, 0.0), tf.float64))
+        descend = self._optimizer(_where(finite, rate, 0.0), count, finite)
         for name, variable in self._network.trainable.items():
-            self._descend(name, variable, gradients[name], rate, count)
+            descend(name, variable, _where(finite, gradients[name], 0.0))
         # Early on, averages forget fast; else a short run would end with its starting values.
         young = count / (count + 9)
+        decay = _where(finite, tf.minimum(young, phase.batch_norm_momentum), 1.0)
         for name, variable in self._network.moving_statistics.items():
-            _blend(variable, statistics[name], tf.minimum(young, phase.batch_norm_momentum))
-        for name, variable in self._changing.items() if phase.moving_average_decay else ():
-            decay = tf.minimum(young, phase.moving_average_decay)
-            _blend(self._slots[f"{AVERAGE}{name}"], variable, decay)
+            _blend(variable, _where(finite, statistics[name], 0.0), decay)
+        if phase.moving_average_decay:
+            decay = _where(finite, tf.minimum(young, phase.moving_average_decay), 1.0)
+            for name, variable in self._changing.items():
+                _blend(self._slots[f"{AVERAGE}{name}"], variable, decay)
 
-    def _descend(
-        self,
-        name: str,
-        variable: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        count: tf.Tensor,
-    ) -> None:
-        phase, momentum = self._phase, self._slots[f"momentum/{name}"].handle
-        shared = {"var": variable.handle, "lr": rate, "grad": gradient}
-        if phase.optimizer == "sgd":
-            tf.raw_ops.ResourceApplyMomentum(accum=momentum, momentum=phase.momentum, **shared)
-            return
-        square = self._slots[f"square/{name}"].handle
-        shared["epsilon"] = phase.epsilon
-        if phase.optimizer == "rmsprop":
-            tf.raw_ops.ResourceApplyRMSProp(
-                ms=square, mom=momentum, rho=_RMSPROP_DECAY, momentum=phase.momentum, **shared
+    def _optimizer(
+        self, rate: tf.Tensor, count: tf.Tensor, finite: tf.Tensor | None
+    ) -> Callable[[str, tf.Variable, tf.Tensor], None]:
+        """What moves one variable along its gradient, in this step."""
+        phase, slots = self._phase, self._slots
+        is_rmsprop = phase.optimizer == "rmsprop"
+        # RMSProp subtracts its momentum whatever the rate, so a skipped step sets that aside.
+        momentum = _where(finite, phase.momentum, 0.0 if is_rmsprop else 1.0)
+        square_decay = _where(finite, _RMSPROP_DECAY if is_rmsprop else _ADAM_BETA_2, 1.0)
+        shrinking = 1 - rate * phase.weight_decay
+        powers = {"beta1_power": phase.momentum**count, "beta2_power": _ADAM_BETA_2**count}
+
+        def descend(name: str, variable: tf.Variable, gradient: tf.Tensor) -> None:
+            mean = slots[f"momentum/{name}"]
+            shared = {"var": variable.handle, "lr": rate, "grad": gradient}
+            if phase.optimizer == "sgd":
+                tf.raw_ops.ResourceApplyMomentum(accum=mean.handle, momentum=momentum, **shared)
+                return
+            square = slots[f"square/{name}"].handle
+            shared["epsilon"] = phase.epsilon
+            if is_rmsprop:
+                before = None if finite is None else tf.identity(mean)
+                tf.raw_ops.ResourceApplyRMSProp(
+                    ms=square, mom=mean.handle, rho=square_decay, momentum=momentum, **shared
+                )
+                if finite is not None:
+                    _assign(mean, tf.where(finite, mean, before))
+                return
+            if phase.weight_decay and decays(variable):
+                _assign(variable, variable * shrinking)
+            tf.raw_ops.ResourceApplyAdam(
+                m=mean.handle, v=square, beta1=momentum, beta2=square_decay, **powers, **shared
             )
-            return
-        if phase.weight_decay and decays(variable):
-            _assign(variable, variable * (1 - rate * phase.weight_decay))
-        tf.raw_ops.ResourceApplyAdam(
-            m=momentum,
-            v=square,
-            beta1=phase.momentum,
-            beta2=_ADAM_BETA_2,
-            beta1_power=phase.momentum**count,
-            beta2_power=_ADAM_BETA_2**count,
-            **shared,
-        )
+
+        return descend
+
+
+def _function(body: Callable[..., Any], xla: bool) -> Any:
+    """A new one for each replica, since tracing binds it to that replica's variables."""
+    return tf.function(body, jit_compile=xla or None, autograph=False)
+
+
+def _where(finite: tf.Tensor | None, usual: Any, if_overflowed: float) -> Any:
+    return usual if finite is None else tf.where(finite, usual, if_overflowed)
 
 
 def _assign(variable: tf.Variable, value: tf.Tensor) -> None:

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from helpers import tiny_config
 
+from benchmarks import launches
 from dogs_cats import load_config
 from dogs_cats.data.dataset import input_fn
 from dogs_cats.ingest.store import prepare_records
@@ -27,11 +28,11 @@ PLAIN = {
 
 
 class Stepper:
-    def __init__(self, *overrides, optimizer_state=None, **phase):
+    def __init__(self, *overrides, optimizer_state=None, params=None, **phase):
         config = tiny_config("unused", f"phases=[{json.dumps(PLAIN | phase)}]", *overrides)
         records, on = prepare_records(config.data), devices.start(config.runtime)
         self.first, _ = initial_model(config.model, records.classes, 0)
-        self.params = engine_params(config, 0, records, self.first, on)
+        self.params = engine_params(config, 0, records, self.first, on) | (params or {})
         self.engine, self.position, self.losses = (
             NativeEngine(self.params, optimizer_state or {}, on),
             0,
@@ -158,6 +159,10 @@ def test_xla_and_half_precisions_train_as_float32_does(overrides):
     settings = dict(override.removeprefix("runtime.").split("=") for override in overrides)
     assert convolutions(plain) == {("float32", False)}
     assert convolutions(other) == {(settings.get("precision", "float32"), "xla" in settings)}
+    if "xla" in settings:  # all but the exchange between devices is compiled
+        launched = launches.count(other.engine.step)
+        assert launched[launches.COMPILED] == (4 if "cpu_devices" in settings else 1)
+        assert "cpu_devices" in settings or launched.total() == 1
 
 
 def test_an_overflowing_step_is_skipped_and_halves_the_loss_scale():
@@ -172,6 +177,44 @@ def test_an_overflowing_step_is_skipped_and_halves_the_loss_scale():
     )
     assert np.isfinite(stepper.run(16)["conv1.weight"]).all()
     assert stepper.state["updates"] > 0
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "xla"),
+    [
+        *((name, False) for name in ("sgd", "adamw", "rmsprop")),
+        *(pytest.param(name, True, marks=pytest.mark.slow) for name in ("sgd", "adamw", "rmsprop")),
+    ],
+)
+def test_a_skipped_step_keeps_momentum_and_averages_and_takes_no_branch(optimizer, xla):
+    stepper = Stepper(
+        "runtime.precision=float16",
+        f"runtime.xla={xla}",
+        train="stage3",
+        image_size=8,
+        optimizer=optimizer,
+        weight_decay=0.1,
+        moving_average_decay=0.9,
+    )
+    scale = stepper.engine._updater.variables["loss_scale"]
+    scale.assign(8)
+    weights, state = stepper.run(2), stepper.state
+    assert state["updates"] == 2 and np.abs(state["momentum/fc.weight"]).min() > 0
+    scale.assign(2.0**40)
+    close(stepper.run(1), weights, 0)
+    changed = {name for name in state if not np.array_equal(state[name], stepper.state[name])}
+    assert changed == {"examples", "loss_scale", "good_steps"}
+    (traced,) = stepper.engine.step._list_all_concrete_functions()
+    functions = traced.graph.as_graph_def().library.function
+    assert not {node.op for f in functions for node in f.node_def} & {"If", "StatelessIf"}
+
+
+def test_resizing_on_the_device_trains_as_resizing_on_the_host_does():
+    settings = {"train": "stage3", "image_size": 32, "interpolation": "bicubic", "optimizer": "sgd"}
+    host, device = Stepper(**settings), Stepper(params={"resize_on_device": True}, **settings)
+    close(host.run(2), device.run(2))
+    assert device.losses == pytest.approx(host.losses, rel=1e-3)
+    assert launches.count(device.engine.step)["Einsum"] == 2
 
 
 def test_the_step_is_traced_once_for_each_batch_size():
