@@ -1,6 +1,5 @@
 """What the files of a source are, and the listing of the images among them."""
 
-import os
 import re
 from dataclasses import dataclass, replace
 from functools import partial
@@ -49,7 +48,7 @@ def is_image(member: Member) -> bool:
 
 
 def find(paths: list[Path], data: Data, explorer: Explorer) -> Contents:
-    root = Path(os.path.commonpath([path.parent for path in paths]))
+    root = locations.common_folder(paths)
     # These may lie in the source, but are not its label tables.
     own_tables = [
         Path(text).expanduser().resolve() for text in (data.exclude, data.corrections) if text

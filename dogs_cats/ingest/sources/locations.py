@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dogs_cats.base import cache
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.ingest.sources import archives, cartoons, downloads
 
@@ -57,7 +58,12 @@ def matching(source: str) -> list[Path]:
     if path.exists():
         return [path]
     # Folders that exist are no pattern, whatever their names hold.
-    folder = next(parent for parent in path.parents if parent.exists())
+    folder = next((parent for parent in path.parents if parent.exists()), None)
+    if folder is None:
+        raise UserError(
+            f"The source {source} is on {path.anchor}, which is not there. "
+            "Connect that drive, or correct the path."
+        )
     pattern = str(path.relative_to(folder))
     if found := sorted(glob.glob(pattern, root_dir=folder, recursive=True)):  # noqa: PTH207
         return [folder / name for name in found]
@@ -75,6 +81,18 @@ def matching(source: str) -> list[Path]:
             " or set data.source to where it is."
         )
     raise UserError(f"The source {source} {problem}. Searched in {folder}. {hint}")
+
+
+def common_folder(paths: list[Path]) -> Path:
+    """The folder that holds all of `paths`. Their images are named from there."""
+    try:
+        return Path(os.path.commonpath([path.parent for path in paths]))
+    except ValueError:
+        drives = some(sorted({path.anchor for path in paths}))
+        raise UserError(
+            f"The sources are on several drives ({drives}), so no one folder holds them. "
+            "Copy or link them to one drive."
+        ) from None
 
 
 def label_files(paths: list[Path]) -> list[Path]:
