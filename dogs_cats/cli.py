@@ -279,12 +279,16 @@ def doctor(
     cuda: Annotated[
         bool, typer.Option("--cuda", help="Require CUDA's libraries, even with no driver.")
     ] = False,
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark", help="Also time a short job on each device.")
+    ] = False,
 ) -> None:
     """Check versions, the driver, CUDA's libraries and each device. Exits 2 on a fault."""
     from dogs_cats.runtime.doctor import examine
+    from dogs_cats.training.trial import run_everywhere
 
     remedies = []
-    for finding in examine(cuda):
+    for finding in itertools.chain(examine(cuda), run_everywhere() if benchmark else ()):
         _print(f"{'FAULT' if finding.remedy else '':6}{finding.subject:20}{finding.state}")
         remedies += [finding.remedy] if finding.remedy else []
     if remedies:

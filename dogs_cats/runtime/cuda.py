@@ -3,6 +3,7 @@
 import ctypes
 import importlib.metadata
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -24,9 +25,36 @@ def driver() -> str | None:
     return None
 
 
+def driver_version() -> tuple[int, ...] | None:
+    found = re.search(r"\b(\d{3})\.(\d+)", driver() or "")
+    return tuple(map(int, found.groups())) if found else None
+
+
+def driver_library_loads() -> bool:
+    """A container can see the kernel's driver, and still lack this half of it."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _cudnn_name() -> str:
+    release = tuple(map(int, importlib.metadata.version("tensorflow").split(".")[:2]))
+    return f"libcudnn.so.{9 if release >= (2, 18) else 8}"
+
+
+def cudnn_version() -> tuple[int, ...] | None:
+    """Of the library that TensorFlow will use, whether from pip or from the system."""
+    if not (path := load_libraries().get(_cudnn_name())):
+        return None
+    number = ctypes.CDLL(path).cudnnGetVersion()
+    major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+    return major, *divmod(rest, 100)
+
+
 def _library_names() -> list[str]:
     """What TensorFlow's CUDA 12 builds open, each after those that it depends on."""
-    is_old = importlib.metadata.version("tensorflow").startswith("2.15.")
     return [
         "libcudart.so.12",
         "libnvJitLink.so.12",
@@ -37,7 +65,7 @@ def _library_names() -> list[str]:
         "libcurand.so.10",
         "libcusparse.so.12",
         "libcusolver.so.11",
-        f"libcudnn.so.{8 if is_old else 9}",
+        _cudnn_name(),
         "libnccl.so.2",
         "libcupti.so.12",
     ]
@@ -69,6 +97,22 @@ def remedy() -> str:
         return "TensorFlow has no GPU build for native Windows; run this under WSL2."
     if not driver():
         return "No NVIDIA driver answers: install one, or give `docker run` the flag --gpus all."
+    if not driver_library_loads():
+        return (
+            "The driver's libcuda.so.1 does not load. In a container, give `docker run` the flag "
+            "--gpus all (Apptainer: --nv); elsewhere, install the driver's CUDA library."
+        )
     if missing := [name for name, path in load_libraries().items() if not path]:
         return f"{', '.join(missing)} did not load. Run {INSTALL}."
-    return "Check CUDA_VISIBLE_DEVICES, and that the driver supports CUDA 12 (525 or newer)."
+    return "Check CUDA_VISIBLE_DEVICES, and that the driver suits the card (see docs/gpus.md)."
+
+
+def shared_memory_concerns() -> list[str]:
+    """For several cards. NCCL joins them through shared memory, of which Docker gives 64 MB."""
+    with suppress(OSError):
+        if (megabytes := shutil.disk_usage("/dev/shm").total // 2**20) < 1024:
+            return [
+                f"/dev/shm has {megabytes} MB, which may be too little for NCCL to join several "
+                "cards. Give `docker run` the flag --shm-size=1g."
+            ]
+    return []

@@ -19,7 +19,8 @@ from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import TrainingError, UserError
 from dogs_cats.base.parallel import core_count
 from dogs_cats.config import Precision, Runtime
-from dogs_cats.runtime import cuda
+from dogs_cats.runtime import cards, cuda, probe
+from dogs_cats.runtime.cards import Card
 from dogs_cats.runtime.hosts import Hosts
 
 _VERBOSE = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
@@ -95,53 +96,101 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_MAX, 0)
 
 
-def default_precision(capabilities: list[tuple[int, int]]) -> Precision:
-    """For GPUs of these compute capabilities; none means the CPU."""
-    if not capabilities:
-        return "float32"
-    return "bfloat16" if min(capabilities) >= (8, 0) else "float16"
-
-
 def start(runtime: Runtime, hosts: Hosts | None = None) -> Devices:
     """Configure TensorFlow, try a convolution on each device, and join the other hosts."""
     hosts = hosts or Hosts()
     tf = load_tensorflow()
     signals.check()
     gpus = _chosen_gpus(tf.config.list_physical_devices("GPU"), runtime.num_gpus)
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-    kind, count = ("GPU", len(gpus)) if gpus else ("CPU", runtime.cpu_devices)
-    names = tuple(f"/{kind}:{index}" for index in range(count))
+    found, names = [card(gpu) for gpu in gpus], device_names(runtime, len(gpus))
     with quietly():
-        configured = _configure(tf, runtime, gpus, alone=hosts.count == 1)
+        configured = configure(tf, runtime, gpus, alone=hosts.count == 1)
+    kind, count = "GPU" if gpus else "CPU", len(names)
     if not configured and len(tf.config.list_logical_devices(kind)) < count:
         raise UserError(
             f"TensorFlow has already started in this process with fewer than {count} {kind} "
             "devices. Restart Python to change them."
         )
+    precision, xla = runtime.precision or "float32", bool(runtime.xla)
+    if gpus:  # before this process takes the cards, since a cluster may allow each only one
+        precision, xla = settle_gpus(runtime, found, probe.in_child if configured else try_here)
     strategy = _strategy(names, hosts.count)
     hosts = replace(hosts, strategy=strategy)
-    for name in names:
-        if failure := probe(name):
-            raise UserError(
-                f"{name} is listed, but a convolution on it fails: {failure}\n"
-                "Run `dogs-cats doctor`, or set runtime.num_gpus=0 to use the CPU."
-            )
-    capabilities = [detail.get("compute_capability", (0, 0)) for detail in details]
-    precision = runtime.precision or default_precision(capabilities)
-    xla = bool(gpus) if runtime.xla is None else runtime.xla
-    models = ", ".join(sorted({detail.get("device_name", "GPU") for detail in details}))
+    if not gpus and (failure := try_here(Runtime(num_gpus=0, cpu_devices=count))):
+        raise UserError(f"A convolution on the CPU fails: {failure}\nRun `dogs-cats doctor`.")
+    _check_hosts_agree(hosts, precision, xla)
+    models = ", ".join(sorted({each.name for each in found}))
     description = f"{count} x {models}" if gpus else f"CPU ({core_count()} cores)"
     description += f" on each of {hosts.count} hosts" if hosts.count > 1 else ""
     return Devices(runtime, names, description, precision, xla, strategy, hosts)
+
+
+def device_names(runtime: Runtime, gpu_count: int) -> tuple[str, ...]:
+    kind, count = ("GPU", gpu_count) if gpu_count else ("CPU", runtime.cpu_devices)
+    return tuple(f"/{kind}:{index}" for index in range(count))
+
+
+def card(gpu: Any) -> Card:
+    details = load_tensorflow().config.experimental.get_device_details(gpu)
+    return Card(details.get("device_name", "GPU"), details.get("compute_capability", (0, 0)))
+
+
+def concerns(found: list[Card]) -> list[str]:
+    """Why these cards may not work here, and what to do."""
+    versions = cuda.driver_version(), cuda.cudnn_version()
+    about_cards = [concern for each in dict.fromkeys(found) for concern in each.concerns(*versions)]
+    return about_cards + (cuda.shared_memory_concerns() if len(found) > 1 else [])
+
+
+def settle_gpus(
+    runtime: Runtime, found: list[Card], attempt: probe.Attempt
+) -> tuple[Precision, bool]:
+    """The precision and XLA with which these cards work."""
+    for concern in (doubts := concerns(found)):
+        messages.warn(concern)
+    wanted = Runtime(num_gpus=len(found), precision=runtime.precision, xla=runtime.xla)
+    try:
+        return probe.settle(wanted, cards.default_precision(found), attempt)
+    except UserError as error:
+        remedies = doubts or ["Check that the card's memory is free, and run `dogs-cats doctor`."]
+        if runtime.precision or runtime.xla:
+            remedies.append("Without runtime.precision and runtime.xla, others are tried too.")
+        raise UserError(
+            "\n".join([str(error), *remedies, "runtime.num_gpus=0 uses the CPU."])
+        ) from None
+
+
+def try_here(runtime: Runtime) -> str | None:
+    """The `probe.Attempt` in this process: for a CPU, or GPUs that it has taken already."""
+    tf, precision = load_tensorflow(), runtime.precision or "float32"
+    with quietly():
+        names = device_names(runtime, runtime.num_gpus or 0)
+        failures = (probe.compute(tf, name, precision, bool(runtime.xla)) for name in names)
+        return next(filter(None, failures), None)
+
+
+def _check_hosts_agree(hosts: Hosts, precision: Precision, xla: bool) -> None:
+    """Hosts that differed would skip different steps, and their weights would drift apart."""
+    chiefs = hosts.from_chief(lambda: (precision, xla))
+    if hosts.any(int(chiefs != (precision, xla)))[0]:
+        raise UserError(
+            f"The hosts differ in precision or XLA; this one has {precision}, XLA {xla}. "
+            "Give all the same runtime.precision and runtime.xla."
+        )
 
 
 @cache  # a second strategy on the same devices would number its exchanges as the first did
 def _strategy(names: tuple[str, ...], host_count: int) -> Any:
     distribute = load_tensorflow().distribute
     if host_count > 1:
+        # Left to choose, TensorFlow takes its own ring through the hosts' memory, even for GPUs.
+        ways = distribute.experimental.CommunicationImplementation
+        options = distribute.experimental.CommunicationOptions(
+            implementation=ways.NCCL if "GPU" in names[0] else ways.AUTO
+        )
         messages.say(f"Waiting for all {host_count} hosts to join")
         with signals.fatal(), quietly():
-            return distribute.MultiWorkerMirroredStrategy()
+            return distribute.MultiWorkerMirroredStrategy(communication_options=options)
     return distribute.get_strategy() if names == ("/CPU:0",) else distribute.MirroredStrategy(names)
 
 
@@ -159,7 +208,7 @@ def _chosen_gpus(visible: list[Any], wanted: int | None) -> list[Any]:
     return visible[:wanted]
 
 
-def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
+def configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
     """False if TensorFlow is already running, after which its settings are fixed."""
     # Convolutions fill the cores, and a second operation at a time fills the gaps between them.
     lone_cpu = alone and not gpus and runtime.cpu_devices == 1
@@ -181,22 +230,6 @@ def _configure(tf: Any, runtime: Runtime, gpus: list[Any], alone: bool) -> bool:
             "TensorFlow has already started in this process, and keeps its thread counts."
         )
     return False
-
-
-def probe(name: str) -> str | None:
-    """Run a convolution and its gradient on a device. Returns what went wrong, if anything."""
-    tf = load_tensorflow()
-    try:
-        with quietly(), tf.device(name):
-            kernel = tf.ones((3, 3, 8, 8))
-            with tf.GradientTape() as tape:
-                tape.watch(kernel)
-                total = tf.reduce_sum(tf.nn.conv2d(tf.ones((2, 6, 6, 8)), kernel, 1, "VALID"))
-            gradient = tape.gradient(total, kernel).numpy()
-    except tf.errors.OpError as error:
-        return error.message.strip().splitlines()[0]
-    # 2 x 4 x 4 places, and 8 outputs of 72 products at each.
-    return None if total == 32 * 8 * 72 and (gradient == 32).all() else "it gives wrong numbers"
 
 
 @contextmanager

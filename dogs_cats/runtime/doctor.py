@@ -3,12 +3,18 @@
 import importlib.metadata
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from dogs_cats.base import cache
-from dogs_cats.runtime import cuda, devices
+from dogs_cats.base.errors import UserError
+from dogs_cats.config import Runtime
+from dogs_cats.runtime import cuda, devices, probe
+from dogs_cats.runtime.cards import Card
+
+_WORKS = "a convolution and its gradient work"
 
 
 @dataclass(frozen=True)
@@ -39,24 +45,37 @@ def examine(expect_cuda: bool) -> Iterator[Finding]:
 
     driver = cuda.driver()
     yield Finding("NVIDIA driver", driver or "none, so training uses the CPU")
+    if driver and sys.platform == "linux" and not cuda.driver_library_loads():
+        yield Finding("libcuda.so.1", "missing", cuda.remedy())
     for name, path in cuda.load_libraries().items():
         needed = not path and (driver or expect_cuda)
         yield Finding(
             name, f"found: {path}" if path else "missing", f"Run {cuda.INSTALL}." * bool(needed)
         )
 
-    tf = devices.load_tensorflow()
-    gpus = tf.config.list_physical_devices("GPU")
+    if cudnn := cuda.cudnn_version():
+        yield Finding("cuDNN", ".".join(map(str, cudnn)))
+
+    gpus = devices.load_tensorflow().config.list_physical_devices("GPU")
     if driver and not gpus:
         yield Finding("GPU", "TensorFlow sees none", cuda.remedy())
-    labels = {"/CPU:0": platform.machine()}
-    for index, gpu in enumerate(gpus):
-        with suppress(RuntimeError):
-            tf.config.experimental.set_memory_growth(gpu, True)
-        labels[f"/GPU:{index}"] = tf.config.experimental.get_device_details(gpu).get("device_name")
-    for name, label in labels.items():
-        if failure := devices.probe(name):
-            remedy = f"Free the card's memory, update the driver, or run {cuda.INSTALL}."
-            yield Finding(name, f"{label}: {failure}", remedy)
-        else:
-            yield Finding(name, f"{label}: a convolution and its gradient work")
+    if gpus:
+        yield from _examine_gpus([devices.card(gpu) for gpu in gpus])
+    # In a child if there are GPUs, which this process would otherwise take from a benchmark.
+    if failure := (probe.in_child if gpus else devices.try_here)(Runtime(num_gpus=0)):
+        yield Finding("/CPU:0", f"{platform.machine()}: {failure}", "Install TensorFlow again.")
+    else:
+        yield Finding("/CPU:0", f"{platform.machine()}: {_WORKS}")
+
+
+def _examine_gpus(found: list[Card]) -> Iterator[Finding]:
+    for index, card in enumerate(found):
+        capability = ".".join(map(str, card.capability))
+        about = f"{card.name}, compute capability {capability}. {card.family.expect}"
+        yield Finding(f"/GPU:{index}", about)
+    try:
+        precision, xla = devices.settle_gpus(Runtime(), found, probe.in_child)
+    except UserError as error:
+        yield Finding("GPUs", "a convolution fails", str(error))
+    else:
+        yield Finding("GPUs", f"{_WORKS} in {precision}, {'with' if xla else 'without'} XLA")

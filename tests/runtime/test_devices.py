@@ -21,7 +21,7 @@ from helpers import (
 )
 
 from dogs_cats.runs.held_out import HeldOut
-from dogs_cats.runtime import cuda, devices
+from dogs_cats.runtime import cuda
 
 no_gpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")
 
@@ -32,16 +32,6 @@ def driver(tmp_path, monkeypatch):
     program.write_text("#!/bin/sh\necho '570.1, Test Card'\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-
-
-def test_precision_follows_the_oldest_card():
-    cards = ([], [(7, 5)], [(8, 0)], [(9, 0), (7, 0)])
-    assert list(map(devices.default_precision, cards)) == [
-        "float32",
-        "float16",
-        "bfloat16",
-        "float16",
-    ]
 
 
 def test_asking_for_a_gpu_that_is_not_there_is_an_error(train):

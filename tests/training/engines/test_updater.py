@@ -149,6 +149,7 @@ def test_two_devices_give_the_update_of_one():
 )
 def test_xla_and_half_precisions_train_as_float32_does(overrides):
     settings = {"optimizer": "sgd", "learning_rate": 0.01}
+    settings |= {"train": "stage3"} if len(overrides) > 1 else {}  # each device compiles its own
     plain, other = Stepper(*overrides[2:], **settings), Stepper(*overrides, **settings)
     moved = [
         stepper.run(3)["fc.weight"] - stepper.first.weights["fc.weight"]
