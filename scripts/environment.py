@@ -5,6 +5,7 @@
 It uses the standard library alone, and runs on Pythons too old for the project, to say so.
 """
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -13,10 +14,13 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 ROOT = Path(__file__).resolve().parents[1]
+PYTHON, STAMP, UNFINISHED = "bin/python", "ready.json", "installing"
 NEEDED = "dogs_cats tensorflow keras numpy PIL pydantic yaml typer rich safetensors"
 FINDS = "import importlib.util as u, sys; sys.exit(not all(u.find_spec(n).origin for n in sys.argv[1:]))"
 
@@ -83,28 +87,61 @@ def install(python: Path, extras: "list[str]", constraints: Path) -> None:
     fail("pip could not install the project; its message is above. Check the network and the disk.")
 
 
+@contextmanager
+def locked(path: Path) -> "Iterator[None]":
+    """Two commands may start at once. NFS locks only a file that is open for writing."""
+    try:
+        lock = path.open("a")
+    except OSError as error:
+        fail("Could not make the lock " + str(path) + ": " + str(error.strerror) + ".")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                print("Waiting for another process, which holds " + str(path), file=sys.stderr)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            else:
+                print(
+                    "Warning: this file system cannot lock "
+                    + str(path)
+                    + ", so start no other command here until the set-up is done.",
+                    file=sys.stderr,
+                )
+        yield
+
+
 def prepare(estimator: bool, extras: "set[str]") -> Path:
     suffix = "-estimator" if estimator else ""
     folder, constraints = ROOT / (".venv" + suffix), ROOT / ("constraints" + suffix + ".txt")
-    python, stamp, unfinished = (
-        folder / "bin" / "python",
-        folder / "ready.json",
-        folder / "installing",
-    )
+    # A whole environment needs no lock, so the clone may then be read-only.
+    if to_install(folder, constraints, extras):
+        with locked(ROOT / (folder.name + ".lock")):
+            wanted = to_install(folder, constraints, extras)  # the last holder may have done it
+            if wanted:
+                set_up(folder, constraints, wanted, estimator)
+    return folder / PYTHON
+
+
+def to_install(folder: Path, constraints: Path, extras: "set[str]") -> "dict[str, Any] | None":
+    """What the environment's stamp should say, or None if it is whole and says that already."""
     recipe = (ROOT / "pyproject.toml").read_bytes() + constraints.read_bytes() + bytes(ROOT)
     digest = hashlib.sha256(recipe).hexdigest()
     try:
-        ready = json.loads(stamp.read_text())
+        ready = json.loads((folder / STAMP).read_text())
     except (OSError, ValueError):
         ready = {"digest": "", "extras": []}
     wanted = {"digest": digest, "extras": sorted(extras | set(ready["extras"]))}
-    if (
+    whole = (
         ready == wanted
-        and not unfinished.exists()
-        and works(python, "-I", "-c", FINDS, *NEEDED.split())
-    ):
-        return python
+        and not (folder / UNFINISHED).exists()
+        and works(folder / PYTHON, "-I", "-c", FINDS, *NEEDED.split())
+    )
+    return None if whole else wanted
 
+
+def set_up(folder: Path, constraints: Path, wanted: "dict[str, Any]", estimator: bool) -> None:
+    python, stamp, unfinished = folder / PYTHON, folder / STAMP, folder / UNFINISHED
     print(
         "Setting up " + str(folder) + ", which takes a few minutes the first time", file=sys.stderr
     )
@@ -118,7 +155,7 @@ def prepare(estimator: bool, extras: "set[str]") -> Path:
         if works(python, "-I", "-c", "import " + ", ".join(NEEDED.split())):
             stamp.write_text(json.dumps(wanted))
             unfinished.unlink()
-            return python
+            return
     fail(
         "TensorFlow installed but does not load. To see why: "
         + str(python)
@@ -132,9 +169,7 @@ def main() -> None:
     extras |= set(os.environ.get("DOGS_CATS_EXTRAS", "").replace(",", " ").split())
     if sys.platform == "linux" and (Path("/proc/driver/nvidia").exists() or works("nvidia-smi")):
         extras.add("cuda")
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two commands may start at once
-        print(prepare(estimator, extras))
+    print(prepare(estimator, extras))
 
 
 if __name__ == "__main__":

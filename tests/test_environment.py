@@ -1,5 +1,7 @@
 """`scripts/environment.py`, on a stand-in project whose packages are empty files."""
 
+import errno
+import fcntl
 import importlib.util
 import shutil
 
@@ -39,6 +41,33 @@ def test_a_half_built_environment_is_mended_and_a_whole_one_left_alone(
     script.prepare(False, {"cuda"})
     assert installs[1:] == [["cuda", "dev"]]
     assert script.works(python, "-c", "import tensorflow")
+
+
+def test_the_lock_excludes_others_and_is_open_for_writing_as_nfs_requires(
+    script, tmp_path, monkeypatch
+):
+    flock, path = fcntl.flock, tmp_path / ".venv.lock"
+
+    def on_nfs(file, how):
+        if not file.writable():
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        flock(file, how)
+
+    monkeypatch.setattr(fcntl, "flock", on_nfs)
+    with script.locked(path), path.open("a") as other, pytest.raises(BlockingIOError):
+        flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_without_locks_the_set_up_goes_on_and_names_its_lock(script, tmp_path, monkeypatch, capfd):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    set_up = []
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(script, "set_up", lambda folder, *_: set_up.append(folder))
+    script.prepare(False, set())
+    assert set_up == [tmp_path / ".venv"]
+    assert f"cannot lock {tmp_path / '.venv.lock'}" in capfd.readouterr().err
 
 
 def test_a_python_without_a_tensorflow_build_is_named(script, tmp_path, capfd):
