@@ -110,6 +110,7 @@ def forward(photos: Path, name: str, repeats: int) -> None:
 def input_only(photos: Path, repeats: int) -> None:
     folder = photos / "redux" / "train"
     ours = {kind: _ours("input_only", folder, kind) for kind in ("bilinear", "bicubic")}
+    ours["bicubic, resized on a GPU"] = _ours("input_only", folder, "bicubic", "device")
     keras = _rate(sys.executable, _TENSORFLOW, "input_only", folder)
     found = contest("Input with augmentation, images/s", repeats, ours | {"Keras": keras})
     for kind in ours:
@@ -117,6 +118,8 @@ def input_only(photos: Path, repeats: int) -> None:
         ratio(f"{kind} over Keras", found[kind]["rate"] / found["Keras"]["rate"])
         ratio("images/s a core", per_core)
         ratio(f"cores for {GPU_IMAGES_PER_SECOND} images/s", GPU_IMAGES_PER_SECOND / per_core)
+    for_gpu = found["bicubic, resized on a GPU"]["rate"]
+    ratio("bicubic for a GPU over bilinear", for_gpu / found["bilinear"]["rate"])
 
 
 def convert(photos: Path, repeats: int) -> None:

@@ -39,11 +39,11 @@ def step(name: str, source: str, frozen_statistics: str) -> None:
     step_on_request(lambda: float(engine.step(*batch)[0]))
 
 
-def input_only(source: str, interpolation: str) -> float:
+def input_only(source: str, interpolation: str, resizer: str = "host") -> float:
     params, _ = _params("resnet18", source, f"phases.1.interpolation={interpolation}")
     from dogs_cats.data.dataset import input_fn
 
-    batches = iter(input_fn("train", params))
+    batches = iter(input_fn("train", params | {"resize_on_device": resizer == "device"}))
     return images_per_second(lambda: next(batches), params["batch_size"])
 
 
