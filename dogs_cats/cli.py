@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dogs_cats.base import cache, signals, terminal
+from dogs_cats.base import buckets, cache, signals, terminal
 from dogs_cats.base.errors import Stopped, TrainingError, UserError
 from dogs_cats.base.text import printable
 
@@ -23,6 +23,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _written(description: str) -> Any:
+    """An option that names a file or folder to write."""
+
+    def local(option: typer.CallbackParam, path: Path | None) -> Path | None:
+        buckets.require_local(path, f"--{option.name}")
+        return path
+
+    return typer.Option(help=description, callback=local)
 
 
 def _print(text: str) -> None:
@@ -55,9 +65,11 @@ def train(
         )
     _print("\n".join(headline.lines(summary)))
     _print(f"Run folder: {loaded.model_dir}")
+    in_bucket = buckets.is_address(loaded.model_dir)
+    folder = buckets.Address.parse(loaded.model_dir) if in_bucket else Path(loaded.model_dir)
     for name, file in {"Report": "report.html", "Submission": "submission.csv"}.items():
         if file in summary["files"]:
-            _print(f"{name}: {Path(loaded.model_dir) / file}")
+            _print(f"{name}: {folder / file}")
     if steps := summary.get("advice"):
         _print("\n".join(["Next steps:", *(f"  {n}. {step}" for n, step in enumerate(steps, 1))]))
 
@@ -85,7 +97,7 @@ DataConfig = Annotated[str | None, typer.Option(help="Take the data settings fro
 @app.command()
 def convert(
     source: Sources,
-    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    out: Annotated[Path, _written("The folder to write.")],
     config: DataConfig = None,
 ) -> None:
     """Write shuffled TFRecord shards and a manifest. `train` does this by itself."""
@@ -99,9 +111,7 @@ def convert(
 def inspect(
     source: Sources,
     as_json: Json = False,
-    sheet: Annotated[
-        Path | None, typer.Option(help="Draw labelled samples in this PNG file.")
-    ] = None,
+    sheet: Annotated[Path | None, _written("Draw labelled samples in this PNG file.")] = None,
     config: DataConfig = None,
 ) -> None:
     """Say how a source would be read, without converting it. Exits 2 if it would fail."""
@@ -158,7 +168,7 @@ def evaluate(
 @app.command()
 def submit(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    out: Annotated[Path, _written("The CSV file to write.")],
     source: Annotated[
         str | None, typer.Option(help="Test images other than the run's own.")
     ] = None,
@@ -189,7 +199,7 @@ def predict(
             help="A run folder, or several to blend; then files, folders and archives.",
         ),
     ],
-    out: Annotated[Path | None, typer.Option(help="Write this CSV file.")] = None,
+    out: Annotated[Path | None, _written("Write this CSV file.")] = None,
     abstain: Annotated[
         bool, typer.Option("--abstain", help="Mark images as unfamiliar, or answers as unsure.")
     ] = False,
@@ -227,7 +237,7 @@ def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> Non
 def export(
     run: Annotated[list[str], typer.Argument(metavar="RUN")],
     kind: Annotated[Literal["savedmodel", "litert", "onnx"], typer.Option("--format")],
-    out: Annotated[Path, typer.Option(help="The folder or file to write.")],
+    out: Annotated[Path, _written("The folder or file to write.")],
     quantize: Annotated[
         Literal["int8"] | None, typer.Option(help="A quarter of the size; for onnx and litert.")
     ] = None,

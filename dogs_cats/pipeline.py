@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from dogs_cats.base import cache, messages, signals
+from dogs_cats.base import buckets, cache, messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config, Data
 from dogs_cats.data.records import Records
@@ -20,6 +20,7 @@ from dogs_cats.predictors.predictor import Images
 from dogs_cats.report import advice, headline, page
 from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.in_bucket import opened
 from dogs_cats.runtime import devices, hosts, plain_cpu
 from dogs_cats.training import defaults, loop, recovery
 from dogs_cats.training.auto import plans
@@ -33,10 +34,9 @@ def train_and_evaluate(
 ) -> dict[str, Any]:
     """Train, or go on training, in `config.model_dir`. Returns the contents of `summary.json`."""
     config, cluster = _resolved(config), hosts.from_environment()
-    run = RunFolder(Path(config.model_dir).expanduser())
     if config.engine == "estimator":
         require_estimator(cluster.count)
-    with signals.handled(), cache.holding(), run.claimed() if cluster.is_chief else nullcontext():
+    with signals.handled(), cache.holding(), opened(config.model_dir, cluster.is_chief) as run:
         if not restart and (saved := run.saved_config()):
             run.check_config(saved, config := defaults.as_saved(config, saved))
             if summary := _whole_results(config, saved, run):
@@ -101,6 +101,7 @@ def _resolved(config: Config) -> Config:
     data = config.data.model_copy(update={"source": paths[0] if len(paths) == 1 else paths or None})
     for key in ("exclude", "corrections"):
         if table := getattr(data, key):
+            buckets.require_local(table, f"data.{key}")
             data = data.model_copy(update={key: locations.absolute(table)})
             if getattr(data, key) == locations.absolute(
                 str(RunFolder(Path(config.model_dir)).suspects)
@@ -135,7 +136,7 @@ def _already_finished(
         records = store.prepare_records(data)  # the source may be gone by now
     if records:
         run.check_records(records.manifest["digest"])
-    messages.say(f"{run.path} is already finished. Append a phase to go on, or add --restart.")
+    messages.say(f"{run} is already finished. Append a phase to go on, or add --restart.")
     return summary
 
 

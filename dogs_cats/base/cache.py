@@ -1,6 +1,6 @@
 """The cache that runs share: where it is, who is making or using an entry, and pruning it.
 
-An entry is a folder, `KIND/KEY`. Locks are the operating system's, so a killed holder frees them.
+An entry is a folder, `KIND/KEY`. A killed process keeps none of its locks.
 """
 
 import hashlib
@@ -15,16 +15,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
 import platformdirs
 
-from dogs_cats.base import messages, signals
+from dogs_cats.base import locks, messages
 
 KINDS = ("records", "features", "backbones", "downloads", "drawn")
 # DOGS_CATS_CACHE may name a folder that also holds the user's files, so only these are ours.
 _OUR_NAME = re.compile(r"\.?(?P<key>[0-9a-f]{24})(\.old)?(\.partial)?|cartoons-\d+-\d+\.zip")
-_held_until_exit: dict[Path, filelock.BaseFileLock] = {}
-_held: ContextVar[dict[Path, filelock.BaseFileLock]] = ContextVar("held", default=_held_until_exit)
+_held_until_exit: dict[Path, locks.Lock] = {}
+_held: ContextVar[dict[Path, locks.Lock]] = ContextVar("held", default=_held_until_exit)
 
 
 def folder() -> Path:
@@ -38,22 +37,19 @@ def key(*parts: object) -> str:
 
 
 def _lock_path(path: Path) -> Path:
-    locks = folder() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
+    place = folder() / "locks"
+    place.mkdir(parents=True, exist_ok=True)
     # By its name within the cache, since hosts may mount that anywhere.
-    return locks / key(str(path.relative_to(folder()) if path.is_relative_to(folder()) else path))
+    return place / key(str(path.relative_to(folder()) if path.is_relative_to(folder()) else path))
 
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Wait until no other process is making or pruning `path`."""
-    lock = filelock.FileLock(_lock_path(path))
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        messages.say(f"Waiting for another process, which is making {path}")
-        with signals.interruptible():
-            lock.acquire()
+    lock_path = _lock_path(path)
+    if not (lock := locks.take_if_free(lock_path)):
+        messages.say(f"Waiting for another process, which is making {path} and holds {lock_path}")
+        lock = locks.take(lock_path)
     try:
         yield
     finally:
@@ -63,7 +59,7 @@ def exclusive(path: Path) -> Iterator[None]:
 @contextmanager
 def holding() -> Iterator[None]:
     """What is held inside the block is let go at its end. Outside one, it is held until exit."""
-    leases: dict[Path, filelock.BaseFileLock] = {}
+    leases: dict[Path, locks.Lock] = {}
     before = _held.set(leases)
     try:
         yield
@@ -78,8 +74,7 @@ def hold(entry: Path) -> None:
     """Keep `entry` from being pruned, and count it as used now. Call it before looking inside."""
     if entry.parent.parent == folder() and entry not in _held.get():
         with exclusive(entry):  # so that no pruning is half done
-            lease = filelock.FileLock(f"{_lock_path(entry)}.{uuid.uuid4().hex}", thread_local=False)
-            lease.acquire()
+            lease = locks.take(Path(f"{_lock_path(entry)}.{uuid.uuid4().hex}"))
         _held.get()[entry] = lease
         mark_used(entry)
 
@@ -93,19 +88,21 @@ def mark_used(path: Path) -> None:
 def _claimed(entry: Path) -> Iterator[bool]:
     """Whether nobody is making or holding `entry`. If so, nobody can start to inside the block."""
     path = _lock_path(entry)
-    lock, free = filelock.FileLock(path), True
+    if not (lock := locks.take_if_free(path)):
+        yield False
+        return
     try:
-        lock.acquire(timeout=0)
-        for lease in path.parent.glob(f"{path.name}.*"):
-            with filelock.FileLock(lease, timeout=0):
-                pass
-            lease.unlink(missing_ok=True)  # its holder was killed
-    except filelock.Timeout:
-        free = False
-    try:
-        yield free
+        yield all(map(_is_abandoned, path.parent.glob(f"{path.name}.{'?' * 32}")))
     finally:
         lock.release()
+
+
+def _is_abandoned(lease: Path) -> bool:
+    """If its holder was killed, it is also deleted."""
+    if lock := locks.take_if_free(lease):
+        lock.release()
+        lease.unlink(missing_ok=True)
+    return bool(lock)
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,15 @@ READ_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError,
 def read_marker(path: Path) -> dict[str, Any] | None:
     """The contents of `run.json` or `manifest.json`, or None unless this program wrote it."""
     try:
-        content = json.loads(path.read_bytes())
+        return parse_marker(path.read_bytes())
     except (OSError, ValueError):
+        return None
+
+
+def parse_marker(text: bytes) -> dict[str, Any] | None:
+    try:
+        content = json.loads(text)
+    except ValueError:
         return None
     return content if isinstance(content, dict) and content.get("made_by") == "dogs_cats" else None
 

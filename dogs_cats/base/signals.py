@@ -13,12 +13,13 @@ from types import FrameType
 from dogs_cats.base.errors import Stopped
 
 _received = 0
+_insisted = False
 _interruptible = False
 
 
 def _note(number: int, frame: FrameType | None) -> None:
-    global _received
-    _received = number
+    global _received, _insisted
+    _received, _insisted = number, bool(_received) and number == signal.SIGINT
     if _interruptible:
         raise Stopped(number)
 
@@ -26,7 +27,7 @@ def _note(number: int, frame: FrameType | None) -> None:
 @contextmanager
 def handled() -> Iterator[None]:
     """Handle the stop signals inside the block. Under `nohup`, SIGHUP stays ignored."""
-    global _received
+    global _received, _insisted
     previous = {}
     if threading.current_thread() is threading.main_thread():
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
@@ -40,7 +41,7 @@ def handled() -> Iterator[None]:
         for number, handler in previous.items():
             signal.signal(number, handler)
         if previous:
-            _received = 0
+            _received, _insisted = 0, False
 
 
 @contextmanager
@@ -58,6 +59,11 @@ def interruptible() -> Iterator[None]:
 def received() -> int:
     """The number of the signal that asked for a stop, or 0."""
     return _received
+
+
+def insisted() -> bool:
+    """Whether Ctrl-C was pressed while a stop was already under way."""
+    return _insisted
 
 
 def check() -> None:

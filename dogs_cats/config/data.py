@@ -59,7 +59,7 @@ class Schema(Section):
 
 class Data(Section):
     source: PathText | Annotated[tuple[PathText, ...], Field(min_length=1)] | None = None
-    """An archive, a folder, an https URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
+    """An archive, a folder, an https, s3 or gs URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
     sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
     """The checksum that a download must have."""
     validation_fraction: BelowOne = 0.1

@@ -237,7 +237,7 @@ class Runtime(Section):
 
 class Config(Section):
     model_dir: PathText = "runs/default"
-    """The run folder."""
+    """The run folder, on this machine or as an s3 or gs URL."""
     seed: Whole = 0
     """Seeds the initial weights, the shuffling, the augmentation and the folds."""
     engine: Literal["native", "estimator"] = "native"

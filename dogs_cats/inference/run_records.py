@@ -26,10 +26,10 @@ def own(folder: RunFolder) -> Records:
     try:
         found = store.prepare_records(folder.read_config().data)
     except UserError as error:
-        raise UserError(f"The records of {folder.path} are gone; give a source. {error}") from None
+        raise UserError(f"The records of {folder} are gone; give a source. {error}") from None
     if found.manifest["digest"] != marker["records_digest"]:
         raise UserError(
-            f"The records of {folder.path} are gone, and its source has changed since. Give a source."
+            f"The records of {folder} are gone, and its source has changed since. Give a source."
         )
     return found
 

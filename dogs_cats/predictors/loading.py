@@ -35,7 +35,7 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
     for run, member in zip(runs, members, strict=True):
         if member.classes != members[0].classes:
             raise UserError(
-                f"{run.path} has the classes {some(member.classes)}, but {runs[0].path} has "
+                f"{run} has the classes {some(member.classes)}, but {runs[0]} has "
                 f"{some(members[0].classes)}. Blend only runs with the same classes."
             )
         if member.task.several != members[0].task.several:
@@ -45,7 +45,7 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
             )
         if member.pixel_range != members[0].pixel_range:
             raise UserError(
-                f"{run.path} scales pixels by {member.pixel_range}, but {runs[0].path} by "
+                f"{run} scales pixels by {member.pixel_range}, but {runs[0]} by "
                 f"{members[0].pixel_range}. Blend only runs with the same data.pixel_range."
             )
     fit = blend.fit([HeldOut.load(run.held_out) for run in runs], members[0].task)

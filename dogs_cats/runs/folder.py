@@ -4,19 +4,18 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from dogs_cats.base import files, messages, yaml_text
+from dogs_cats.base import buckets, files, locks, messages, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
 from dogs_cats.data.records import Records
+from dogs_cats.runs import copies
 
 FORMAT_VERSION = 2
 """A run with one label for each image is still written as version 1."""
@@ -32,6 +31,11 @@ _FREE_KEYS = re.compile(
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    address: buckets.Address | None = None
+    """Where the run is, if `path` is only a copy of it."""
+
+    def __str__(self) -> str:
+        return str(self.address or self.path)
 
     @property
     def config(self) -> Path:
@@ -98,7 +102,7 @@ class RunFolder:
             )
         if marker and marker["format_version"] > FORMAT_VERSION:
             raise UserError(
-                f"{self.path} has format_version {marker['format_version']}, and this release "
+                f"{self} has format_version {marker['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}. Upgrade dogs-cats."
             )
         return marker
@@ -131,28 +135,20 @@ class RunFolder:
         has_work = any(path.exists() for path in (self.config, self.model, self.checkpoints))
         return self.read_config() if has_work else None
 
-    def _holds_others_files(self) -> bool:
-        names = (path.name for path in self.path.glob("*"))
-        return any(not name.startswith(".") and not name.endswith(".log") for name in names)
-
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against other processes, making it if need be."""
-        if self.path.is_file() or (not self.marker() and self._holds_others_files()):
-            raise UserError(
-                f"model_dir: {self.path} already exists and is not a run of dogs_cats, so it is "
-                "left alone. Choose a new or empty folder."
-            )
+        if self.path.is_file() or (
+            not self.marker() and holds_others_files(path.name for path in self.path.glob("*"))
+        ):
+            raise not_ours(self)
         existed = self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
+        if not (lock := locks.take_if_free(self.path / _LOCK)):
             raise UserError(
-                f"Another process is already training in {self.path}. "
+                f"Another process is already training in {self}, and holds {self.path / _LOCK}. "
                 "Wait for it, stop it, or choose another model_dir."
-            ) from None
+            )
         try:
             for partial in [*self.path.glob(".*"), *self.checkpoints.glob(".*")]:
                 if partial.suffix == files.PARTIAL:  # a killed process was writing it
@@ -168,7 +164,7 @@ class RunFolder:
 
     def _refusal(self, differences: list[str]) -> UserError:
         return UserError(
-            f"{self.path} holds a run with other settings:\n  "
+            f"{self} holds a run with other settings:\n  "
             + "\n  ".join(differences)
             + "\nChoose another model_dir, or add --restart to move that run aside."
         )
@@ -203,6 +199,9 @@ class RunFolder:
         files.write_json(self.path / files.RUN_MARKER, marker)
         files.write_text(self.config, yaml_text.dump(config.as_dict()))
 
+    def back_up(self) -> None:
+        """Called after each checkpoint. A run on this machine has nowhere to send it."""
+
     def move_aside(self) -> None:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
         entries = [
@@ -211,14 +210,35 @@ class RunFolder:
             *(self.kept, self.config),
         ]
         if entries := [entry for entry in entries if entry.exists()]:
-            path = self.path.resolve()
-            beside = (path.with_name(f"{path.name}.old-{n}") for n in itertools.count(1))
-            aside = next(folder for folder in beside if not folder.exists())
-            aside.mkdir()
-            shutil.copy(self.path / files.RUN_MARKER, aside)
-            for entry in entries:
-                shutil.move(entry, aside)
-            messages.say(f"Moved the old run to {aside}")
+            messages.say(f"Moved the old run to {self._move_aside(entries)}")
+
+    def _move_aside(self, entries: list[Path]) -> str:
+        path = self.path.resolve()
+        beside = (path.with_name(f"{path.name}.old-{n}") for n in itertools.count(1))
+        aside = next(folder for folder in beside if not folder.exists())
+        aside.mkdir()
+        shutil.copy(self.path / files.RUN_MARKER, aside)
+        for entry in entries:
+            shutil.move(entry, aside)
+        return str(aside)
+
+
+def holds_others_files(names: Iterable[str]) -> bool:
+    return any(not name.startswith(".") and not name.endswith(".log") for name in names)
+
+
+def not_ours(model_dir: object) -> UserError:
+    return UserError(
+        f"model_dir: {model_dir} already exists and is not a run of dogs_cats, so it is "
+        "left alone. Choose a new or empty folder."
+    )
+
+
+def for_reading(path: str | Path) -> RunFolder:
+    if buckets.is_address(path):
+        address = buckets.Address.parse(path)
+        return RunFolder(copies.for_reading(address), address)
+    return RunFolder(Path(path).expanduser())
 
 
 def format_version(records: Records) -> int:
@@ -227,14 +247,16 @@ def format_version(records: Records) -> int:
 
 
 def is_run(path: str) -> bool:
-    return RunFolder(Path(path).expanduser()).marker() is not None
+    if buckets.is_address(path):
+        return copies.is_run(buckets.Folder(buckets.Address.parse(path)))
+    return for_reading(path).marker() is not None
 
 
 def finished_run(path: str | Path) -> RunFolder:
     """A run that has a model to predict with."""
-    run = RunFolder(Path(path).expanduser())
+    run = for_reading(path)
     if not run.marker():
-        problem = "is not a run folder" if run.path.exists() else "does not exist"
+        problem = "is not a run folder" if run.address or run.path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Give the model_dir of a run, such as runs/kaggle.")
     if not run.model.exists():
         raise UserError(

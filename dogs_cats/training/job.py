@@ -94,3 +94,4 @@ class Job:
         if self.metrics:
             self.state.progress.metrics_bytes = self.metrics.synced_bytes()
             checkpoints.save(self.run.checkpoints, self.state, self.config.keep_checkpoints)
+            self.run.back_up()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dogs_cats.base import cache, files
+from dogs_cats.base import cache, files, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.ingest.sources import kaggle_client
 
@@ -18,8 +18,11 @@ def is_remote(source: str) -> bool:
 
 
 def fetch(source: str, sha256: str | None) -> Path:
-    """The downloaded file."""
+    """The downloaded file; or in a Kaggle notebook, the folder of an input that is already there."""
     is_kaggle = source.startswith("kaggle:")
+    if is_kaggle and not sha256 and (folder := kaggle_client.mounted(source)):
+        messages.say(f"Reading {source} from {folder}")
+        return folder
     download = partial(kaggle_client.download if is_kaggle else _from_url, source)
     return _cached(source, sha256, download)
 

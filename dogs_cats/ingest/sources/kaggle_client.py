@@ -10,6 +10,7 @@ from typing import Any
 from dogs_cats.base import signals
 from dogs_cats.base.errors import UserError
 
+INPUTS = Path("/kaggle/input")
 _NEW_TOKEN = "Create a token at https://www.kaggle.com/settings"
 
 
@@ -55,10 +56,30 @@ def _remedy(slug: str, error: OSError) -> str:
     )
 
 
-def download(source: str, folder: Path) -> None:
+def _slug(source: str) -> str:
     slug = source.removeprefix("kaggle:")
     if not re.fullmatch(r"[\w-]+(/[\w-]+)?", slug):
         raise UserError(f"{source}: write kaggle:COMPETITION, or kaggle:OWNER/DATASET.")
+    return slug
+
+
+def mounted(source: str) -> Path | None:
+    """The folder of `source` in a Kaggle notebook, if it is one of the notebook's inputs."""
+    slug = _slug(source)
+    newer = INPUTS / ("datasets" if "/" in slug else "competitions") / slug
+    return next(filter(Path.is_dir, (newer, INPUTS / slug.rpartition("/")[2])), None)
+
+
+def moved(path: Path) -> list[Path]:
+    """Where else Kaggle may have mounted what older notebooks have at `path`."""
+    if not path.is_relative_to(INPUTS):
+        return []
+    mounts = [INPUTS / "competitions", *INPUTS.glob("datasets/*")]
+    return [there for mount in mounts if (there := mount / path.relative_to(INPUTS)).exists()]
+
+
+def download(source: str, folder: Path) -> None:
+    slug = _slug(source)
     with _client(slug) as api:
         fetch = api.dataset_download_files if "/" in slug else api.competition_download_files
         fetch(slug, path=str(folder), quiet=False)

@@ -6,19 +6,27 @@ import os
 import re
 from pathlib import Path
 
-from dogs_cats.base import cache
+from dogs_cats.base import buckets, cache
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
-from dogs_cats.ingest.sources import archives, cartoons, downloads
+from dogs_cats.ingest.sources import archives, cartoons, downloads, in_buckets, kaggle_client
 
 DRAWN = "drawn:"
 
 
+def _is_local(source: str) -> bool:
+    elsewhere = downloads.is_remote(source) or buckets.is_address(source)
+    return not elsewhere and not source.startswith(DRAWN)
+
+
 def absolute(source: str) -> str:
     """`source`, meaning the same from any working directory."""
-    if downloads.is_remote(source) or source.startswith(DRAWN):
+    if buckets.is_address(source):
+        return str(buckets.Address.parse(source))
+    if not _is_local(source):
         return source
+    buckets.require_local(source, "A source")
     path, slashed = Path(source).expanduser(), Path(source.replace("\\", "/")).expanduser()
     if not path.exists() and slashed.exists():
         path = slashed
@@ -33,7 +41,7 @@ def check(data: Data) -> None:
             "as in data.source=dogs-vs-cats-redux-kernels-edition.zip"
         )
     for source in data.sources:
-        if not downloads.is_remote(source) and not source.startswith(DRAWN):
+        if _is_local(source):
             matching(source)
 
 
@@ -41,19 +49,21 @@ def locate(data: Data) -> list[Path]:
     """The files and folders of the source, downloaded or drawn if need be."""
     check(data)
     paths = []
+    fetched = in_buckets.fetch(list(filter(buckets.is_address, data.sources)))
     for source in data.sources:
         if source.startswith(DRAWN):
             paths.append(cartoons.download(source.removeprefix(DRAWN)))
         elif downloads.is_remote(source):
             paths.append(downloads.fetch(source, data.sha256))
         else:
-            paths += matching(source)
+            paths += fetched.get(source) or matching(source)
             if paths[-1].is_file():
                 downloads.check_sum(paths[-1], data.sha256, source)
     return list(dict.fromkeys(paths))
 
 
 def matching(source: str) -> list[Path]:
+    buckets.require_local(source, "A path to images")
     path = Path(absolute(source))
     if path.exists():
         return [path]
@@ -75,7 +85,9 @@ def matching(source: str) -> list[Path]:
         if nearest
         else "Nothing there is like it."
     )
-    if "dogs-vs-cats" in path.name:
+    if elsewhere := kaggle_client.moved(path):
+        hint = f"Kaggle has mounted it as {some(elsewhere)}."
+    elif "dogs-vs-cats" in path.name:
         hint += (
             " Download it from https://www.kaggle.com/c/dogs-vs-cats-redux-kernels-edition/data,"
             " or set data.source to where it is."

@@ -1,0 +1,73 @@
+"""Sources in buckets: an object, a folder or a pattern, copied into the cache and kept current."""
+
+import glob
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dogs_cats.base import buckets, cache, files, mirror
+from dogs_cats.base.errors import UserError
+
+
+def fetch(sources: Sequence[str]) -> dict[str, list[Path]]:
+    """Each source's files or folder. They lie as in their buckets, so images keep their names."""
+    if not sources:
+        return {}
+    addresses = {source: buckets.Address.parse(source) for source in sources}
+    entry = cache.folder() / "downloads" / cache.key(sorted(map(str, addresses.values())))
+    cache.hold(entry)
+    objects: dict[str, mirror.Object] = {}
+    paths = {}
+    for source, address in addresses.items():
+        found, given = _find(address)
+        objects |= found
+        paths[source] = [entry / "buckets" / name for name in given]
+    with cache.exclusive(entry):
+        mirror.Mirror(entry / "buckets").pull(objects, "Downloading the source")
+    return paths
+
+
+def _local_name(address: buckets.Address) -> str:
+    return str(address).replace("://", "/", 1)
+
+
+def _find(address: buckets.Address) -> tuple[dict[str, mirror.Object], list[str]]:
+    """The objects to download, and the files or folders that `address` stands for, by local name."""
+    objects, own = _listed(address), _local_name(address)
+    if objects:  # what exists is no pattern, whatever its name holds
+        return objects, [own]
+    if not glob.has_magic(address.key):
+        raise UserError(f"The source {address} does not exist, or is empty. Check the path.")
+    from fsspec.utils import glob_translate
+
+    plain = itertools.takewhile(lambda part: not glob.has_magic(part), address.key.split("/"))
+    objects = _listed(buckets.Address(address.scheme, address.bucket, "/".join(plain)))
+    pattern = re.compile(glob_translate(own))
+    matches: dict[str, str] = {}
+    for name in objects:
+        ways = itertools.accumulate(name.split("/"), lambda above, part: f"{above}/{part}")
+        if first := next(filter(pattern.match, ways), None):
+            matches[name] = first
+    if not matches:
+        raise UserError(f"The source {address} matches no object. Check the pattern.")
+    # Shards have their class names beside them.
+    beside = {name.rpartition("/")[0] for name in matches.values()}
+    lists = [n for n in objects if n.endswith("labels.txt") and n.rpartition("/")[0] in beside]
+    return {name: objects[name] for name in [*matches, *lists]}, sorted(set(matches.values()))
+
+
+def _listed(address: buckets.Address) -> dict[str, mirror.Object]:
+    folder = buckets.Folder(address)
+    versions = folder.versions()
+    # A run may be kept beside its images, and changes while it trains.
+    runs = tuple(
+        name.removesuffix(files.RUN_MARKER)
+        for name in versions
+        if name.endswith(f"/{files.RUN_MARKER}") and files.parse_marker(folder.read(name))
+    )
+    return {
+        _local_name(address / name): mirror.Object(folder, name, version)
+        for name, version in versions.items()
+        if not mirror.is_hidden(name) and not name.startswith(runs)
+    }
