@@ -1,6 +1,7 @@
 """Fixtures for buckets: moto and a GCS emulator on loopback, behind a relay that can fail."""
 
 import http.client
+import importlib
 import os
 import socket
 import subprocess
@@ -130,6 +131,8 @@ def cloud(request, port_of, monkeypatch, tmp_path, cache):
     for variable in list(os.environ):
         if variable.startswith(("AWS_", "GOOGLE_", "FSSPEC_")):
             monkeypatch.delenv(variable)
+    # Without a token, some versions of gcsfs ask the metadata server whatever NO_GCE_CHECK says.
+    monkeypatch.setitem(importlib.import_module("fsspec.config").conf, "gs", {"token": "anon"})
     with serving(_relay(made, port)) as relay:
         variables = {
             "AWS_ENDPOINT_URL": relay,
@@ -138,6 +141,7 @@ def cloud(request, port_of, monkeypatch, tmp_path, cache):
             "AWS_ACCESS_KEY_ID": "testing",
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_MAX_ATTEMPTS": "1",
+            "FSSPEC_GS_TOKEN": "anon",
             **dict.fromkeys(
                 ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "CLOUDSDK_CONFIG"),
                 str(tmp_path / "nothing"),

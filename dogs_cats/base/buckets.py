@@ -26,7 +26,8 @@ _BAD_CREDENTIALS = re.compile(
     r"Credential|ProfileNotFound|RefreshError|Token|InvalidAccessKeyId|SignatureDoesNotMatch|^401$"
 )
 _PASSING = re.compile(
-    r"Connect|Timeout|Payload|Incomplete|Proxy|Transport|SlowDown|^(408|429|5..)$"
+    r"Connect|Disconnect|ClientOSError|HTTPClientError|Timeout|Payload|Incomplete|Proxy|Transport|"
+    r"SlowDown|^(408|429|5..)$"
 )
 
 

@@ -19,9 +19,9 @@ def is_hidden(name: str) -> bool:
     return any(part.startswith(".") for part in name.split("/"))
 
 
-def visible_files(folder: Path) -> dict[str, Path]:
-    named = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
-    return {name: path for name, path in named.items() if not is_hidden(name) and path.is_file()}
+def files_below(folder: Path) -> dict[str, Path]:
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 def stamp(path: Path) -> list[int]:
@@ -52,13 +52,11 @@ class Mirror:
 
     def pull(self, objects: dict[str, Object], title: str) -> None:
         """Make the copy hold these objects alone, under these names."""
-        present = visible_files(self.path)
+        present = files_below(self.path)
         for name in present.keys() - objects.keys():
             present[name].unlink()
         for path in sorted(self.path.rglob("*"), reverse=True):
-            if path.name.startswith(".") and path.suffix == files.PARTIAL:
-                path.unlink()
-            elif path.is_dir() and not any(path.iterdir()):
+            if path.is_dir() and not any(path.iterdir()):
                 path.rmdir()
         self.known = {
             name: self.known[name]

@@ -66,10 +66,11 @@ class BucketLock:
         for _ in range(2 * _BEATS_TO_WAIT):
             with signals.interruptible():
                 time.sleep(BEAT_SECONDS / 2)
-            if (now := self._read()) != found:
-                holder = (now or found).get("holder")
+            if not (now := self._read()):  # it has just ended
+                return
+            if now != found:
                 raise UserError(
-                    f"Another process is already training in {address}: {holder}. "
+                    f"Another process is already training in {address}: {now.get('holder')}. "
                     "Wait for it, stop it, or choose another model_dir."
                 )
 

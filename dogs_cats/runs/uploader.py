@@ -101,8 +101,9 @@ class Uploader:
         run = self._run
         present = {
             name: path
-            for name, path in mirror.visible_files(run.path).items()
-            if run.checkpoints not in path.parents[1:]  # an engine's own, which it can rebuild
+            for name, path in mirror.files_below(run.path).items()
+            # A folder among the checkpoints is an engine's own, which it can rebuild.
+            if not mirror.is_hidden(name) and run.checkpoints not in path.parents[1:]
         }
         if files.RUN_MARKER not in present:
             if self._copy.known:  # or the loss would be passed on to the bucket

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import threading
 
 import numpy as np
@@ -18,6 +19,7 @@ from helpers import (
 
 from dogs_cats import UserError, train_and_evaluate
 from dogs_cats.base import cache as cache_folder
+from dogs_cats.base import signals
 from dogs_cats.runs import bucket_lock, uploader
 from dogs_cats.runs.in_bucket import opened
 
@@ -149,6 +151,22 @@ def test_saving_does_not_wait_for_an_upload_and_snapshots_in_between_are_skipped
         let_go.set()
     assert cloud.contents("run") == files_of(run.path)
     assert not any("checkpoints/3" in subject for _, subject in cloud.seen)
+
+
+@only("gs")
+def test_a_signal_waits_for_the_upload_and_a_second_ctrl_c_does_not(cloud):
+    cloud.put("run", BEGUN)
+    let_go = threading.Event()
+    cloud.meddle = lambda _, subject: "checkpoints/3" in subject and let_go.wait(60) and (403, "")
+    with signals.handled():
+        with opened(f"{cloud.url}/run", True) as run:
+            signal.raise_signal(signal.SIGTERM)
+            save(run, 2)
+        with pytest.raises(UserError, match="interrupted"), opened(f"{cloud.url}/run", True) as run:
+            save(run, 3)
+            signal.raise_signal(signal.SIGINT)
+    let_go.set()
+    assert cloud.contents("run/checkpoints") == {"2": b"state 2"}
 
 
 @only("gs")

@@ -14,14 +14,14 @@ def downloads(cloud):
 
 def test_a_folder_gives_the_records_of_its_local_copy_and_follows_changes(cloud, tmp_path):
     files = class_files("cat", "dog", count=3) | {"dog/é [1] #2 100%.jpg": jpeg("odd")}
-    cloud.put("pets", files)
-    cloud.put("pets-other", class_files("bird", count=1))
-    source = f"{cloud.url}/pets/"
+    cloud.put(".data/pets", files)
+    cloud.put(".data/pets-other", class_files("bird", count=1))
+    source = f"{cloud.url}/.data/pets/"
     local = convert(str(write_tree(tmp_path / "pets", files)))
     assert convert(source).manifest["digest"] == local.manifest["digest"]
 
-    cloud.folder("pets").delete("cat/0.jpg")
-    cloud.put("pets", {"cat/1.jpg": jpeg("changed")})
+    cloud.folder(".data/pets").delete("cat/0.jpg")
+    cloud.put(".data/pets", {"cat/1.jpg": jpeg("changed")})
     cloud.seen.clear()
     changed = convert(source)
     assert set(labels_of(changed)) == set(files) - {"cat/0.jpg"}
