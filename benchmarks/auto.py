@@ -23,7 +23,7 @@ def _download_weights() -> None:
         weights_file(ModelChoice(name=name))
 
 
-def _train(preset: str, source: Path, work: str, *settings: str) -> Finished:
+def train(preset: str, source: Path, work: str, *settings: str) -> Finished:
     """Into `work`/run, with a cache of its own."""
     words = ("--config", preset, f"data.source={source}", f"model_dir={work}/run", *settings)
     return run(sys.executable, "dogs_cats.train", *words, DOGS_CATS_CACHE=f"{work}/cache")
@@ -32,7 +32,7 @@ def _train(preset: str, source: Path, work: str, *settings: str) -> Finished:
 def _preset(preset: str, source: Path, answers: Path | None = None) -> Callable[[], Figures]:
     def measure() -> Figures:
         with tempfile.TemporaryDirectory() as work:
-            done, folder = _train(preset, source, work), Path(work, "run")
+            done, folder = train(preset, source, work), Path(work, "run")
             summary = json.loads((folder / "summary.json").read_text())
             test = summary["test"] and {
                 "log loss": summary["test"]["log_loss"],
@@ -115,7 +115,7 @@ def elsewhere(photos: Path, repeats: int) -> None:
     """A run that was trained in int8, on a machine that has only TensorFlow."""
     source, is_installed = photos / "waste", library.is_installed
     with tempfile.TemporaryDirectory() as work:
-        _train("auto", source, work)
+        train("auto", source, work)
         print("\nwaste, trained in int8: the test images", flush=True)
         for name, installed in {"int8": is_installed, "TensorFlow": lambda: False}.items():
             library.is_installed = installed
@@ -128,7 +128,7 @@ def one_photo(photos: Path, repeats: int) -> None:
     source = photos / "redux"
     with tempfile.TemporaryDirectory() as work:
         for preset, count in (("auto", 1000), ("kaggle", 50)):
-            _train(preset, source, f"{work}/{preset}", f"data.max_images={count}")
+            train(preset, source, f"{work}/{preset}", f"data.max_images={count}")
         suspects = Path(work, "auto", "run", "suspects.csv").read_text().splitlines()
         plain, hard = (source / line.partition(",")[0] for line in (suspects[-1], suspects[1]))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import auto, fine_tuning, reuse, solver
+from benchmarks import answers, auto, fine_tuning, reuse, solver
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
 from benchmarks.photos import log_loss, pack
 from dogs_cats.base.parallel import core_count
@@ -32,7 +32,7 @@ def _ours(*arguments: object) -> Callable[[], Figures]:
 
 
 def whole(photos: Path, name: str, repeats: int) -> None:
-    source, answers = photos / "redux", photos / "answers.csv"
+    source, truth = photos / "redux", photos / "answers.csv"
     count = len(list(source.glob("*/*.jpg")))
 
     def ours() -> Figures:
@@ -46,14 +46,14 @@ def whole(photos: Path, name: str, repeats: int) -> None:
                 *settings,
                 DOGS_CATS_CACHE=f"{folder}/cache",
             )
-            scores = log_loss(Path(folder, "run", "submission.csv"), answers)
+            scores = log_loss(Path(folder, "run", "submission.csv"), truth)
         return {"seconds": done.seconds, "GB": done.peak_gigabytes} | scores
 
     def peer(function: str, variables: dict[str, str]) -> Figures:
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "submission.csv")
             done = run(python_of("peers"), _TORCH, function, name, source, out, **variables)
-            return {"seconds": done.seconds} | log_loss(out, answers)
+            return {"seconds": done.seconds} | log_loss(out, truth)
 
     python_of("peers")
     found = contest(
@@ -160,6 +160,9 @@ def main() -> None:
         "int8": auto.int8,
         "int8-elsewhere": auto.elsewhere,
         "predict": auto.one_photo,
+        "labels": answers.several_labels,
+        "abstain": answers.abstaining,
+        "exports": answers.exports,
         "input": input_only,
         "convert": convert,
         "folds": reuse.folds,

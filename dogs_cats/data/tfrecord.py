@@ -120,6 +120,7 @@ def serialize(features: Mapping[str, bytes | str | int | list[str] | list[int]])
     example = _example_class()()
     for key, given in features.items():
         feature = example.features.entries.add(key=key).value
+        feature.SetInParent()  # TensorFlow cannot parse a key with no value, even an empty one
         for value in given if isinstance(given, list) else [given]:
             if isinstance(value, int):
                 feature.ints.value.append(value)

@@ -3,15 +3,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import cartoon, encoded, rows, stripes, write_tree
+from helpers import cartoon, encoded, rows, stripes, tiny_config, write_tree
 
-from dogs_cats import UserError, load_run
+from dogs_cats import UserError, load_run, train_and_evaluate
 from dogs_cats.inference import abstention
 from dogs_cats.inference.sorting import Sorter
 from dogs_cats.predictors import familiarity
 from dogs_cats.runs.held_out import HeldOut
 
 PETS, OTHERS = [cartoon(n % 2, n) for n in range(40)], [stripes(n)[0] for n in range(20)]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A head on a frozen backbone, which has not learned to ignore all but the two classes."""
+    folder = tmp_path_factory.mktemp("head") / "run"
+    phases = "phases=[{train: head, image_size: 32, frozen_precision: float32}]"
+    train_and_evaluate(tiny_config(folder, "data.source=drawn:400", phases))
+    return folder
 
 
 def unfamiliar(run, pictures):
@@ -68,7 +77,8 @@ def test_the_least_confidence_follows_the_held_out_answers(trained, capsys):
 
 
 def test_predict_marks_and_sorts_and_leaves_the_users_files_alone(trained, command, tmp_path):
-    pictures = {"a/1.png": PETS[0], "b/1.png": PETS[2], "b/2.png": PETS[1], "odd.png": OTHERS[0]}
+    cat, other_cat, *_, dog = (PETS[n] for n in load_run(trained).predict(PETS)[:, 1].argsort())
+    pictures = {"a/1.png": cat, "b/1.png": other_cat, "b/2.png": dog, "odd.png": OTHERS[0]}
     files = {name: encoded(picture, "png") for name, picture in pictures.items()}
     photos = write_tree(tmp_path / "photos", files | {"sorted/cat/1.png": "the user's own"})
     asked = (

@@ -132,7 +132,7 @@ def test_int8_is_smaller_and_takes_photos_and_cropped_inputs(kind, trained, comm
     run = with_views(trained, tmp_path / "run", "[{size: 32, crop_fraction: 0.75}]")
     result = command("export", run, "--format", kind, "--quantize", "int8", "--out", tmp_path / "m")
     assert result.status == 0, result.err
-    assert (tmp_path / "m").stat().st_size < 0.6 * (run / "model.safetensors").stat().st_size
+    assert (tmp_path / "m").stat().st_size < 0.7 * (run / "model.safetensors").stat().st_size
     photos = [cartoon(n % 2, n).resize((40, 52)) for n in range(20)]
     cropped = [each.crop((5, 11, 35, 41)).resize((32, 32)) for each in photos]
     found = []

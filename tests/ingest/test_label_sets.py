@@ -105,10 +105,13 @@ def test_corrections_and_our_own_records_keep_the_sets(tmp_path):
 
 def test_tensorflow_reads_the_labels_as_lists(tmp_path):
     found = read(tmp_path, FORMS["bars"][0], validation_fraction=0)
+    kinds = {"filename": tf.string, "class/text": tf.string, "class/label": tf.int64}
+    lists = {f"image/{key}": tf.io.VarLenFeature(kind) for key, kind in kinds.items()}
     for record in tf.data.TFRecordDataset(list(found.splits["train"].files)):
-        features = tf.train.Example.FromString(record.numpy()).features.feature
-        own = WANTED[features["image/filename"].bytes_list.value[0].decode()]
-        assert features["image/class/label"].int64_list.value == list(map(NAMES.index, own))
+        example = tf.io.parse_single_example(record, lists)
+        (file,), names, numbers = (example[key].values.numpy().tolist() for key in lists)
+        assert tuple(map(bytes.decode, names)) == WANTED[file.decode()]
+        assert numbers == list(map(NAMES.index, WANTED[file.decode()]))
     assert found.manifest["format_version"] == 2
 
 

@@ -145,7 +145,7 @@ def test_an_unreachable_hub_says_how_to_give_a_file_or_a_mirror(tmp_path):
         )
     message = result.err.strip().splitlines()[-1]
     assert (
-        "UserError" in message
+        "DownloadError" in message
         and "HF_ENDPOINT" in message
         and "model.weights=model.safetensors" in message
     )

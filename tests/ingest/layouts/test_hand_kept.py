@@ -96,13 +96,7 @@ def test_a_label_that_stands_for_the_rows_below_it_is_refused(same, read):
         read(LABELS, {"l.csv": table("file,label", rows)})
 
 
-@pytest.mark.parametrize(
-    ("cell", "warning"), [("TBD", "empty those cells"), ("ant|bee", "one class")]
-)
-def test_a_cell_that_may_be_no_single_class_gets_a_warning(cell, warning, read):
-    read(
-        LABELS,
-        {"l.csv": table("file,kind", (LABELS | {"im/1.jpg": cell}).items())},
-        label_column="kind",
-    )
-    assert any(warning in note for note in read.records.manifest["warnings"])
+def test_a_cell_that_may_mean_unknown_gets_a_warning(read):
+    rows = (LABELS | {"im/1.jpg": "TBD"}).items()
+    read(LABELS, {"l.csv": table("file,kind", rows)}, label_column="kind")
+    assert any("empty those cells" in note for note in read.records.manifest["warnings"])

@@ -1,0 +1,94 @@
+"""How good the answers are: with several labels, when abstaining, and from exports."""
+
+import csv
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.auto import train
+from benchmarks.contest import run
+from dogs_cats import load_run
+from dogs_cats.scoring.intervals import wilson
+
+_DISEASES = ("miner", "rust", "phoma", "cercospora")
+_TEST_LEAVES, _STRANGERS, _PRECISION = 400, 400, 0.97
+
+
+def leaves_with_a_split(photos: Path, folder: Path) -> Path:
+    """Links to the leaves, and a table that sets 400 of them aside at random."""
+    with (photos / "leaves" / "dataset-full.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    random.Random(0).shuffle(rows)
+    folder.mkdir()
+    lines = [",".join(["file", "split", *_DISEASES])]
+    for number, row in enumerate(rows):
+        name, split = f"{row['id']}.jpg", "test" if number < _TEST_LEAVES else "train"
+        (folder / name).symlink_to(photos / "leaves" / "leaf" / name)
+        lines.append(",".join([name, split, *(row[disease] for disease in _DISEASES)]))
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder
+
+
+def several_labels(photos: Path, repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        train("auto", leaves_with_a_split(photos, Path(work, "leaves")), work)
+        summary = json.loads(Path(work, "run", "summary.json").read_text())
+    print(f"\nleaves, with {summary['choice']['chosen']}")
+    for split in ("cross_validation", "test"):
+        scores = {key: summary[split][key] for key in ("mean_average_precision", "f1", "log_loss")}
+        print(f"  {split}: " + ", ".join(f"{key} {value:.3f}" for key, value in scores.items()))
+    print(f"  95% intervals on the test images: {summary['headline']['intervals']}", flush=True)
+
+
+def abstaining(photos: Path, repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        train("auto", photos / "waste", work)
+        model = load_run(Path(work, "run"))
+        print(f"\nA model of waste, abstaining at a precision of {_PRECISION}")
+        for folder in ("redux/test", "leaves/leaf"):
+            strangers = sorted((photos / folder).glob("*.jpg"))[:_STRANGERS]
+            reasons = [each.abstained for each in model.classify(strangers, True, _PRECISION)]
+            print(f"  {folder}: {reasons.count('unfamiliar')} of {len(reasons)} are unfamiliar")
+        paths = sorted(photos.glob("waste/test/*/*.jpg"))
+        answers = model.classify(paths, True, _PRECISION)
+    reasons = [answer.abstained for answer in answers]
+    right = sum(
+        not answer.abstained and answer.labels == (path.parent.name,)
+        for path, answer in zip(paths, answers, strict=True)
+    )
+    low, high = wilson(right, answered := reasons.count(""))
+    print(
+        f"  waste/test: {reasons.count('unfamiliar')} unfamiliar, {reasons.count('unsure')} unsure, "
+        f"{answered} answered; {right / answered:.1%} of those are right ({low:.1%} to {high:.1%})",
+        flush=True,
+    )
+
+
+def exports(photos: Path, repeats: int) -> None:
+    """Each file is given whole test photos, which played no part in making or checking it."""
+    from dogs_cats.inference.exports import litert, onnx_file  # they load TensorFlow
+
+    paths = sorted(photos.glob("waste/test/*/*.jpg"))
+    pixels = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
+    for name in ("resnet18", "dinov2_small"):
+        print(f"\nExports of {name}, on the {len(paths)} test photos of waste")
+        with tempfile.TemporaryDirectory() as work:
+            train("photos", photos / "waste", work, f"model.name={name}")
+            folder, out = Path(work, "run"), Path(work, "model")
+            wanted = load_run(folder).predict(paths).argmax(axis=1)
+            for kind, runtime in {"onnx": onnx_file, "litert": litert}.items():
+                for options in ((), ("--quantize", "int8")):
+                    words = ("export", folder, "--format", kind, "--out", out, *options)
+                    run(sys.executable, "dogs_cats", *words, DOGS_CATS_CACHE=f"{work}/cache")
+                    predict = runtime.load(out)
+                    same = np.mean([predict(each).argmax() for each in pixels] == wanted)
+                    print(
+                        f"  {' '.join([kind, *options])}: {out.stat().st_size / 1e6:.1f} MB, "
+                        f"{same:.1%} of the run's labels",
+                        flush=True,
+                    )
