@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import Config, FrozenPrecision, Pretrained
+from dogs_cats.config import Config, FrozenPrecision, Pretrained, View
 from dogs_cats.models import pretrained
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import Cascade
@@ -23,6 +21,8 @@ class Plan:
     """Whether the first candidate sees every image before it."""
     most_share: float | None = None
     """In a cascade: the most of the images that may go on to it. None sends all, sure or not."""
+    whole_photo: bool = False
+    """Whether it also sees each photo squeezed whole, and not only its centre."""
 
 
 def check_candidates(config: Config, classes: tuple[str, ...]) -> None:
@@ -51,17 +51,15 @@ class Fitter:
         """By each candidate's number. Those that are missing are chosen when first needed."""
         self._job, self._phase = job, job.config.phases[0]
         self._models: dict[int, Model] = {} if job.state.progress.phase else {0: job.state.model}
-        self._heads: dict[tuple[int, tuple[bytes, ...]], FittedHead] = {}
+        self._heads: dict[tuple[int, bool, tuple[bytes, ...]], FittedHead] = {}
 
     def fit(self, plan: Plan, sample: Sample) -> Fitted:
         if not plan.cascade:
-            return self.head(plan.candidate, sample).alone
+            return self.head(plan.candidate, sample, plan.whole_photo).alone
         job, small = self._job, self.head(0, sample)
         routing = job.devices.hosts.from_chief(lambda: gates.route(small, sample, plan.most_share))
-        large, weights = (
-            self.head(plan.candidate, sample, routing.rows),
-            job.class_weights(self._phase),
-        )
+        large = self.head(plan.candidate, sample.take(routing.rows), plan.whole_photo)
+        weights = job.class_weights(self._phase)
         joint = job.devices.hosts.from_chief(
             lambda: gates.join(small, large, sample, routing, weights)
         )
@@ -71,9 +69,12 @@ class Fitter:
         )
         return Fitted(cascade, joint.out_of_fold, [])
 
-    def head(self, number: int, sample: Sample, rows: np.ndarray | None = None) -> FittedHead:
-        job, part = self._job, sample if rows is None else sample.take(rows)
-        if (key := (number, tuple(part.images.digests))) not in self._heads:
+    def head(self, number: int, sample: Sample, whole_photo: bool = False) -> FittedHead:
+        job, phase = self._job, self._phase
+        if whole_photo:  # mirrored, for the two views to differ as much as they can
+            views = (*phase.views, View(size=phase.image_size, crop_fraction=None, flip=True))
+            phase = phase.model_copy(update={"eval_views": views})
+        if (key := (number, whole_photo, tuple(sample.images.digests))) not in self._heads:
             if number not in self._models:
                 candidate = job.config.model.candidates[number]
                 self._models[number] = _initial_model(
@@ -81,10 +82,8 @@ class Fitter:
                 )
             model = self._models[number]
             if str(number) not in self.precisions:
-                self.precisions[str(number)] = head_fit.precision(job, self._phase, model, sample)
-            self._heads[key] = head_fit.fit(
-                job, self._phase, model, self.precisions[str(number)], part
-            )
+                self.precisions[str(number)] = head_fit.precision(job, phase, model, sample)
+            self._heads[key] = head_fit.fit(job, phase, model, self.precisions[str(number)], sample)
         return self._heads[key]
 
     def keep_only(self, *numbers: int) -> None:

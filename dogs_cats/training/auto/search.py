@@ -1,10 +1,12 @@
 """Trying candidates on a sample, from the fastest up, while they are worth their time."""
 
-from dataclasses import asdict, dataclass
+import io
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from dogs_cats.base import messages
 from dogs_cats.models.published import DownloadError
@@ -20,6 +22,7 @@ _NOTHING_TO_WIN = 0.005  # log loss, summed over several labels. The floor alone
 _GAIN = 0.05  # the share of the log loss that more time must save
 _MOST_TO_SELECT = 1 / 3  # with more unsure images, a head on all of them is clearly better
 _LEAST_SHARE = 0.02
+_ELONGATED, _IMAGES_TO_MEASURE = 1.6, 100  # from this ratio of sides, the centre shows under 2/3
 
 
 def fit(job: Job, everything: Sample) -> Fitted:
@@ -62,6 +65,9 @@ class _Search:
             if not (better := self._improve(best, number)):
                 break
             best = better
+        if self._agree(lambda: self._may_miss_the_ends(best.plan)):
+            tried = self._try(replace(best.plan, whole_photo=True))
+            best = tried if self._is_worth(tried, best, doubt=0) else best
         return {
             "chosen": best.description,
             "plan": asdict(best.plan),
@@ -85,15 +91,30 @@ class _Search:
                 self._note(self._names[number], "not tried: it could not be downloaded")
                 return None
             # The sample cannot prove a small gain, and a larger backbone is seldom worse.
-            doubt = 0.5 if found is None else 0.0
-            gains, rival = (found or best).losses - tried.losses, (found or best).losses.mean()
-            hoped = gains.mean() + doubt * gains.std() / len(gains) ** 0.5
-            if worth := self._agree(partial(bool, hoped > _GAIN * rival)):
+            if self._is_worth(tried, found or best, doubt=0.5 if found is None else 0):
                 found = tried
-            change = f"{abs(gains.mean()) / rival:.0%} {'better' if gains.mean() > 0 else 'worse'}"
-            self._note(tried.description, change + ", not worth its time" * (not worth), tried)
         self._clock.measured(number, 0)
         return found
+
+    def _is_worth(self, tried: _Tried, rival: _Tried, doubt: float) -> bool:
+        """Gives `tried` the benefit of `doubt` standard errors, and notes the verdict."""
+        gains, loss = rival.losses - tried.losses, rival.losses.mean()
+        hoped = gains.mean() + doubt * gains.std() / len(gains) ** 0.5
+        worth = self._agree(partial(bool, hoped > _GAIN * loss))
+        change = f"{abs(gains.mean()) / loss:.0%} {'better' if gains.mean() > 0 else 'worse'}"
+        self._note(tried.description, change + ", not worth its time" * (not worth), tried)
+        return worth
+
+    def _may_miss_the_ends(self, plan: Plan) -> bool:
+        """Whether the photos are long and narrow, and there is time for a second view of them."""
+        phase, images = self._job.config.phases[0], self._sample.images
+        if phase.eval_views or phase.eval_crop_fraction is None or plan.most_share is not None:
+            return False
+        rows = self._sample.spread_rows(_IMAGES_TO_MEASURE, 0)
+        sizes = np.array([Image.open(io.BytesIO(images.read(row))).size for row in rows])
+        is_elongated = np.median(sizes.max(axis=1) / sizes.min(axis=1)) >= _ELONGATED
+        # The first view is still owed to most images, hence twice their number.
+        return bool(is_elongated and self._clock.affordable_share(plan.candidate) >= 2)
 
     def _plans(self, best: _Tried, number: int) -> list[Plan] | str:
         """The ways to use this candidate, the simplest first; or why there are none."""
@@ -128,6 +149,7 @@ class _Search:
             small = self._fitter.head(0, self._sample)
             share = gates.route(small, self._sample, plan.most_share).unsure.mean()
             description = f"{self._names[0]}, then {description} for the least sure {share:.0%}"
+        description += ", on the centre and the whole photo" * plan.whole_photo
         return _Tried(plan, description, losses)
 
     def _note(self, model: str, verdict: str, tried: _Tried | None = None) -> None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import cartoon, results, summary, tiny_config
+from helpers import cartoon, encoded, results, summary, tiny_config, write_tree
+from PIL import Image
 from safetensors.numpy import load_file
 
 from dogs_cats import UserError, load_config, load_run, train_and_evaluate
@@ -207,3 +208,21 @@ def test_a_candidate_that_may_have_seen_the_labels_is_refused(trained, train, tm
 def test_settings_that_auto_cannot_follow_are_refused(override, message):
     with pytest.raises(UserError, match=message):
         load_config("auto", [override])
+
+
+@pytest.mark.parametrize(("width", "views"), [(96, 2), (46, 1)])
+def test_long_photos_are_also_seen_whole_if_that_helps(width, views, train, tmp_path):
+    def photo(number):
+        pixels = np.random.default_rng(number).integers(0, 255, (32, width, 3), np.uint8)
+        pixels[:, :7] = 255 * (number % 2)  # only the end, which the centre lacks, tells the class
+        return Image.fromarray(pixels)
+
+    files = {f"{'ab'[n % 2]}/{n}.png": encoded(photo(n), "png") for n in range(60)}
+    phases = "phases=[{train: head, image_size: 32, frozen_precision: float32}]"
+    source = write_tree(tmp_path / "in", files)
+    train(f"data.source={source}", f"model={{name: auto, candidates: [{WEAK}]}}", phases)
+    assert len(verdicts(tmp_path / "run")) == views
+    if views == 2:
+        assert "whole photo" in summary(tmp_path / "run")["choice"]["chosen"]
+        answers = load_run(tmp_path / "run").classify(map(photo, range(100, 110)))
+        assert [answer.labels[0] for answer in answers] == list("ab" * 5)
