@@ -17,7 +17,6 @@ from dogs_cats.base.text import printable
 
 app = typer.Typer(
     help="Train an image classifier on TensorFlow, from the download to the submission.",
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -39,39 +38,77 @@ def _print(text: str) -> None:
     print(printable(text))
 
 
-@app.command()
-def train(
-    config: Annotated[str, typer.Option(help="A YAML file, or a preset such as demo or kaggle.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as model.name=resnet18."),
-    ] = None,
-    restart: Annotated[bool, typer.Option("--restart", help="Move the old run aside.")] = False,
-) -> None:
-    """Convert, train, evaluate and write a submission. Run it again to resume."""
-    from dogs_cats.config.loading import load_config
+def _example(words: str) -> str:
+    """The last line of a command's help."""
+    return f"Example: dogs-cats {words}"
 
-    loaded = load_config(config, overrides or ())
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        _print(f"dogs-cats {version('dogs-cats')}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_example("train photos"))
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def _complete_preset(incomplete: str) -> list[str]:
+    from dogs_cats.config import completion
+
+    return completion.presets(incomplete)
+
+
+def _complete_key(incomplete: str) -> list[str]:
+    from dogs_cats.config import completion
+
+    return completion.keys(incomplete)
+
+
+@app.command(epilog=_example("train photos data.max_images=500"))
+def train(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SOURCE [KEY=VALUE]...",
+            help="Labelled photos, in a folder, an archive or a URL; then settings such as seed=1.",
+            autocompletion=_complete_key,
+        ),
+    ] = None,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            help="A YAML file, or a preset such as demo or kaggle, in place of auto. It names its "
+            "own run folder, and may name the source.",
+            autocompletion=_complete_preset,
+        ),
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Train anew, and keep the old run beside the new one.")
+    ] = False,
+) -> None:
+    """Train on photos, into runs/ under their folder's name. Run it again to resume."""
+    from dogs_cats.training.arguments import config_of
+
+    loaded = config_of(words or (), config)
 
     from dogs_cats import pipeline
-    from dogs_cats.report import headline
+    from dogs_cats.report import closing
     from dogs_cats.runtime import devices
 
     devices.keep_freed_memory()
     summary = pipeline.train_and_evaluate(loaded, restart=restart)
-    if not summary["finished"]:
-        _print(
-            f"Stopped at step {summary['steps']}; raise max_train_steps or max_train_minutes to go on."
-        )
-    _print("\n".join(headline.lines(summary)))
-    _print(f"Run folder: {loaded.model_dir}")
-    in_bucket = buckets.is_address(loaded.model_dir)
-    folder = buckets.Address.parse(loaded.model_dir) if in_bucket else Path(loaded.model_dir)
-    for name, file in {"Report": "report.html", "Submission": "submission.csv"}.items():
-        if file in summary["files"]:
-            _print(f"{name}: {folder / file}")
-    if steps := summary.get("advice"):
-        _print("\n".join(["Next steps:", *(f"  {n}. {step}" for n, step in enumerate(steps, 1))]))
+    _print("\n".join(closing.lines(loaded.model_dir, summary)))
 
 
 def _data_section(words: list[str], config: str | None) -> Any:
@@ -94,7 +131,7 @@ Sources = Annotated[
 DataConfig = Annotated[str | None, typer.Option(help="Take the data settings from this file.")]
 
 
-@app.command()
+@app.command(epilog=_example("convert photos --out records"))
 def convert(
     source: Sources,
     out: Annotated[Path, _written("The folder to write.")],
@@ -107,7 +144,7 @@ def convert(
     _print(f"{store.describe(records)}\nRecords: {out}")
 
 
-@app.command()
+@app.command(epilog=_example("inspect photos --sheet samples.png"))
 def inspect(
     source: Sources,
     as_json: Json = False,
@@ -141,7 +178,7 @@ def _runs_and_rest(words: list[str]) -> tuple[list[str], list[str]]:
     return words[:count], words[count:]
 
 
-@app.command()
+@app.command(epilog=_example("evaluate runs/photos more_photos"))
 def evaluate(
     words: Annotated[
         list[str],
@@ -153,8 +190,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a run on its validation images, or on every labelled image of SOURCE."""
+    from dogs_cats.inference.headline import label_lines, score_line
     from dogs_cats.inference.trained import load_run
-    from dogs_cats.report.headline import label_lines, score_line
 
     runs, rest = _runs_and_rest(words)
     source = rest[0] if rest else None
@@ -165,7 +202,7 @@ def evaluate(
     _print(json.dumps(scores) if as_json else "\n".join(lines))
 
 
-@app.command()
+@app.command(epilog=_example("submit runs/photos --out submission.csv"))
 def submit(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
     out: Annotated[Path, _written("The CSV file to write.")],
@@ -190,7 +227,7 @@ def submit(
         _print(f"Sent to https://www.kaggle.com/c/{competition}/submissions")
 
 
-@app.command()
+@app.command(epilog=_example("predict runs/photos more_photos --out predictions.csv"))
 def predict(
     words: Annotated[
         list[str],
@@ -223,7 +260,7 @@ def predict(
     bulk.predict(load_run(runs), [*images, words[-1]], table, options)
 
 
-@app.command()
+@app.command(epilog=_example("compare runs/photos runs/finetune"))
 def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> None:
     """Set runs side by side: settings that differ, scores, and whether the gap is noise."""
     from dogs_cats.base import tables
@@ -233,7 +270,7 @@ def compare(runs: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> Non
     _print("\n".join([*tables.aligned(rows), "", *verdicts]).rstrip())
 
 
-@app.command()
+@app.command(epilog=_example("export runs/photos --format onnx --out model.onnx"))
 def export(
     run: Annotated[list[str], typer.Argument(metavar="RUN")],
     kind: Annotated[Literal["savedmodel", "litert", "onnx"], typer.Option("--format")],
@@ -259,7 +296,7 @@ def export(
     _print(f"  Agreement with the run, on {done.checked_on}: {done.agreement}.")
 
 
-@app.command("cache")
+@app.command("cache", epilog=_example("cache --max-size 10GB"))
 def show_cache(
     older_than: Annotated[
         float | None,
@@ -284,7 +321,7 @@ def show_cache(
     )
 
 
-@app.command()
+@app.command(epilog=_example("doctor"))
 def doctor(
     cuda: Annotated[
         bool, typer.Option("--cuda", help="Require CUDA's libraries, even with no driver.")

@@ -10,14 +10,14 @@ from dogs_cats.base import buckets, cache, messages, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config, Data
 from dogs_cats.data.records import Records
-from dogs_cats.inference import results, submission
+from dogs_cats.inference import headline, results, submission
 from dogs_cats.ingest import store
 from dogs_cats.ingest.sources import locations
 from dogs_cats.models import pretrained
 from dogs_cats.predictors import familiarity
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images
-from dogs_cats.report import advice, headline, page
+from dogs_cats.report import advice, page
 from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.in_bucket import opened
@@ -135,8 +135,8 @@ def _already_finished(
     with suppress(UserError) if data == saved else nullcontext():
         records = store.prepare_records(data)  # the source may be gone by now
     if records:
-        run.check_records(records.manifest["digest"])
-    messages.say(f"{run} is already finished. Append a phase to go on, or add --restart.")
+        run.check_records(records)
+    messages.say(f"{run} is already finished. To train it anew, add --restart.")
     return summary
 
 
@@ -144,7 +144,7 @@ def _open(config: Config, run: RunFolder, records: Records, restart: bool) -> Ru
     """The state to go on from. The folder changes only once nothing more can be refused."""
     state = None
     if not restart and run.config.exists():
-        run.check_records(records.manifest["digest"])
+        run.check_records(records)
         state = recovery.latest_state(run)
     if state:
         outputs.prepare_to_replace(run)

@@ -302,6 +302,9 @@ class Config(Section):
                     f"{design.patch_size} px"
                 )
 
+    def with_data(self, **settings: Any) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update=settings)})
+
     def as_dict(self) -> dict[str, Any]:
         """Every setting that has an effect, as plain values."""
         unused = {index: phase.unused_keys() for index, phase in enumerate(self.phases)}

@@ -12,9 +12,10 @@ from dogs_cats.base import files, yaml_text
 from dogs_cats.base.text import joined_labels
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
+from dogs_cats.inference import headline
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Images, Predictor
-from dogs_cats.report import figures, headline
+from dogs_cats.report import figures
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runs.held_out import HeldOut
 from dogs_cats.scoring import metrics

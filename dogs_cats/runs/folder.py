@@ -12,6 +12,7 @@ from typing import Any
 
 from dogs_cats.base import buckets, files, locks, messages, yaml_text
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
 from dogs_cats.data.records import Records
@@ -182,10 +183,21 @@ class RunFolder:
         if differences:
             raise self._refusal(differences)
 
-    def check_records(self, digest: str) -> None:
+    def check_records(self, records: Records) -> None:
+        """Raises UserError unless these are the images that the run began with."""
         marker = self.marker()
-        if marker and self.config.exists() and marker["records_digest"] != digest:
-            raise self._refusal(["data.source: its images or labels are not those of the run"])
+        if not marker or not self.config.exists():
+            return
+        if marker["records_digest"] != records.manifest["digest"]:
+            before, now = marker.get("labelled_images"), _labelled_images(records)
+            counts = f" There were {before:,} to learn from, and now {now:,}." if before else ""
+            raise UserError(
+                f"data.source: its images or labels are not those of the run in {self}, which read "
+                f"{some(self.read_config().data.sources)}.{counts * (before != now)}\n"
+                "To train on them, run the same command with --restart. That keeps the old run "
+                "beside the new one, and reuses the features of the photos that are unchanged. "
+                "Or choose another model_dir."
+            )
 
     def begin(self, config: Config, records: Records) -> None:
         """Record what is about to train. The summary goes first, since it means "done"."""
@@ -195,6 +207,7 @@ class RunFolder:
             "format_version": format_version(records),
             "records": str(records.folder),
             "records_digest": records.manifest["digest"],
+            "labelled_images": _labelled_images(records),
         }
         files.write_json(self.path / files.RUN_MARKER, marker)
         files.write_text(self.config, yaml_text.dump(config.as_dict()))
@@ -221,6 +234,10 @@ class RunFolder:
         for entry in entries:
             shutil.move(entry, aside)
         return str(aside)
+
+
+def _labelled_images(records: Records) -> int:
+    return len(records.splits["train"]) + len(records.splits["validation"])
 
 
 def holds_others_files(names: Iterable[str]) -> bool:

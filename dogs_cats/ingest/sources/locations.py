@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from dogs_cats.base import buckets, cache
 from dogs_cats.base.errors import UserError
@@ -31,6 +32,19 @@ def absolute(source: str) -> str:
     if not path.exists() and slashed.exists():
         path = slashed
     return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)
+
+
+def short_name(source: str) -> str:
+    """Fit to name a folder: `pets` for `photos/pets/`, `pets.zip` or `kaggle:ann/pets`."""
+    if _is_local(source):
+        path = Path(absolute(source))
+        while glob.has_magic(path.name) and not path.exists():
+            path = path.parent
+        name = path.name if path.is_dir() else archives.unpacked_name(path.name)
+    else:
+        address = re.split(r"[?#]", source.removeprefix("kaggle:"))[0]
+        name = archives.unpacked_name(unquote(address.rstrip("/").rpartition("/")[2]))
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]+', "-", name).strip(". ") or "photos"
 
 
 def check(data: Data) -> None:
