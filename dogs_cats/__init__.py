@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dogs_cats.config.loading import load_config
     from dogs_cats.inference.trained import Answer, TrainedRun, load_run
     from dogs_cats.pipeline import train_and_evaluate
-    from dogs_cats.training.hooks import Control, Hook, Step
+    from dogs_cats.training.hooks import Control, Hook, Start, Step
     from dogs_cats.training.state import Evaluation
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Control",
     "Evaluation",
     "Hook",
+    "Start",
     "Step",
     "Stopped",
     "TrainedRun",
@@ -36,7 +37,7 @@ _HOMES = {
     "base.errors": ("Stopped", "UserError"),
     "inference.trained": ("Answer", "TrainedRun", "load_run"),
     "pipeline": ("train_and_evaluate",),
-    "training.hooks": ("Control", "Hook", "Step"),
+    "training.hooks": ("Control", "Hook", "Start", "Step"),
     "training.state": ("Evaluation",),
 }
 

@@ -27,6 +27,8 @@ def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
             f"phases.{phase}: your own Estimator runs a gradient phase at one batch size. "
             "Set `train` to all or a stage, and `batch_size` to a number."
         )
+    if config.data.fold == "all":
+        raise UserError("data.fold: your own Estimator trains one fold. Give its number.")
     records = prepare_records(config.data)
     model, _ = initial_model(config.model, records.classes, config.seed)
     on = devices.start(config.runtime)

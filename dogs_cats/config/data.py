@@ -29,6 +29,12 @@ def _rising(value: tuple[float, float]) -> tuple[float, float]:
     return value
 
 
+def _a_fold(value: object) -> object:
+    if isinstance(value, str) and value != "all" and not value.isdecimal():
+        raise ValueError("should be `all`, or the number of one fold, from 0")
+    return value
+
+
 BlackAndWhite = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
@@ -64,8 +70,8 @@ class Data(Section):
     """The checksum that a download must have."""
     validation_fraction: BelowOne = 0.1
     """The share of each class held out, where the source has no validation split."""
-    fold: Whole | None = None
-    """For k-fold training: hold out this one of `folds` parts, from 0, as the validation split."""
+    fold: Annotated[Whole | Literal["all"], BeforeValidator(_a_fold)] | None = None
+    """For k-fold training: hold out this one of `folds` parts, from 0; or [`all`](folds.md), each in turn."""
     folds: Annotated[Count, Field(ge=2)] = 5
     """The number of parts for `fold`."""
     exclude: PathText | None = None
@@ -114,7 +120,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
-        if self.fold is not None and self.fold >= self.folds:
+        if isinstance(self.fold, int) and self.fold >= self.folds:
             raise ValueError(f"with {self.folds} folds, `fold` should be 0 to {self.folds - 1}")
         return self
 

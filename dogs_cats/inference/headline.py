@@ -7,16 +7,22 @@ import numpy as np
 
 from dogs_cats.base import tables
 from dogs_cats.data.records import Records
-from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.inference.outcome import Outcome
 from dogs_cats.scoring import tasks
 from dogs_cats.scoring.tasks import Task
 
 _ENOUGH_TEST_IMAGES, _MOST_LABELS_SHOWN = 100, 20
 _MOST_REPEATED, _LEAST_COVERED = 0.02, 0.9
-TITLES = {"test": "Test", "cross_validation": "Cross-validation", "validation": "Validation"}
+TITLES = {
+    "test": "Test",
+    "out_of_fold": "Out-of-fold",
+    "cross_validation": "Cross-validation",
+    "validation": "Validation",
+}
 _MEASURED_ON = {
     "test": "the source's labelled test images, which played no part in training or choosing",
     "cross_validation": "the training images, each predicted by a head that was fitted without it",
+    "out_of_fold": "every labelled image, each predicted by the one fold's model that held it out",
     "validation": "images held out from training",
 }
 
@@ -30,12 +36,17 @@ class _Scored:
 
 
 def choose(
-    records: Records, held_out: HeldOut, task: Task, tested: np.ndarray | None, candidates: int
+    records: Records, outcome: Outcome, chose_a_model: bool, training_key: str = "cross_validation"
 ) -> dict[str, Any]:
-    """As `summary.json` holds it. `candidates` is how many models the kept one was chosen from."""
+    """As `summary.json` holds it.
+
+    `chose_a_model` is whether validation images picked it from several. `training_key` names the
+    score on training images.
+    """
+    held_out, task, tested = outcome.held_out, outcome.predictor.task, outcome.tested
     parts = {
         "validation": held_out.where(held_out.is_validation),
-        "cross_validation": held_out.where(held_out.by_best & ~held_out.is_validation),
+        training_key: held_out.where(held_out.by_best & ~held_out.is_validation),
     }
     untuned = tasks.untuned(task)
     scored = (_Scored(key, part.probabilities, part.labels, untuned) for key, part in parts.items())
@@ -47,7 +58,7 @@ def choose(
     return {
         "split": chosen.key,
         "measured_on": _MEASURED_ON[chosen.key]
-        + hopeful * (chosen.key == "validation" and candidates > 1),
+        + hopeful * (chosen.key in ("validation", "out_of_fold") and chose_a_model),
         **asdict(chosen.task.score(chosen.probabilities, chosen.labels)),
         "intervals": chosen.task.intervals(chosen.probabilities, chosen.labels),
     }
@@ -94,7 +105,7 @@ def lines(summary: dict[str, Any]) -> list[str]:
     """For the terminal. A summary that has no headline shows each of its scores."""
     if not (found := summary.get("headline")):
         own = (key for key in TITLES if key != "validation" or summary["images"]["validation"])
-        return [score_line(TITLES[key], summary[key]) for key in own if summary[key]]
+        return [score_line(TITLES[key], summary[key]) for key in own if summary.get(key)]
     shown = {"log_loss": ("log loss", ".4f"), "accuracy": ("accuracy", ".1%")}
     if "labels" in found:
         shown = {"mean_average_precision": ("mean average precision", ".3f"), "f1": ("F1", ".3f")}
@@ -108,8 +119,18 @@ def lines(summary: dict[str, Any]) -> list[str]:
         f"  Measured on {found['measured_on']}.",
         *(label_lines(found) if len(summary["classes"]) <= _MOST_LABELS_SHOWN else []),
         *_which_phase(summary),
+        *_each_fold(summary),
         *([f"  The model: {summary['model']}."] if summary.get("choice") else []),
     ]
+
+
+def _each_fold(summary: dict[str, Any]) -> list[str]:
+    if "folds" not in summary:
+        return []
+    losses = ", ".join(f"{each['validation']['log_loss']:.4f}" for each in summary["folds"])
+    line = f"  The run blends {len(summary['folds'])} models ({summary['model']}). Log loss by fold: {losses}."
+    leads = summary["headline"]["split"] == "out_of_fold"
+    return [line] if leads else [score_line(TITLES["out_of_fold"], summary["out_of_fold"]), line]
 
 
 def _which_phase(summary: dict[str, Any]) -> list[str]:

@@ -1,7 +1,6 @@
 """What a run leaves behind once its phases stop: model, submission and summary."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,11 @@ import numpy as np
 
 from dogs_cats.base import files, messages, tables
 from dogs_cats.base.errors import UserError
-from dogs_cats.config import Phase, Submission
+from dogs_cats.config import Config, Phase, Submission
 from dogs_cats.data.records import Records
-from dogs_cats.inference import submission
+from dogs_cats.inference import headline, submission
+from dogs_cats.inference.outcome import Outcome
 from dogs_cats.predictors import stored
-from dogs_cats.predictors.familiarity import Familiarity
 from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import RunFolder, format_version
 from dogs_cats.runs.held_out import HeldOut
@@ -55,75 +54,73 @@ def _save_model(predictor: stored.RunPredictor, record: dict[str, Any], run: Run
     stored.save(run, predictor, record)
 
 
-def write_results(
-    settings: Submission,
-    records: Records,
-    state: RunState,
-    tested: np.ndarray | None,
-    familiar: Familiarity,
-    run: RunFolder,
-) -> list[Path]:
-    """`tested` holds the best model's probabilities for the test split. Returns the files."""
+def write_model(state: RunState, run: RunFolder) -> list[Path]:
+    """This and the next two return the files that they wrote."""
     assert state.best is not None
-    predictor, held_out = state.best.predictor, held_out_predictions(records, state)
-    _save_model(predictor, recovery.training_record(state), run)
-    held_out.save(run.held_out)
-    familiar.save(run.familiar)
+    _save_model(state.best.predictor, recovery.training_record(state), run)
+    return [run.model, *[run.small_model] * run.small_model.exists()]
+
+
+def write_held_out(records: Records, outcome: Outcome, run: RunFolder) -> list[Path]:
+    outcome.held_out.save(run.held_out)
+    outcome.familiar.save(run.familiar)
     heading = ("file", "label", "predicted", "probability")
-    tables.write_file(run.suspects, [heading, *held_out.suspects(records.classes)])
-    models = [run.model, *[run.small_model] * run.small_model.exists()]
-    written = [*models, run.held_out, run.familiar, run.suspects]
-    if tested is None:
+    tables.write_file(run.suspects, [heading, *outcome.held_out.suspects(records.classes)])
+    return [run.held_out, run.familiar, run.suspects]
+
+
+def write_submission(
+    settings: Submission, records: Records, outcome: Outcome, run: RunFolder
+) -> list[Path]:
+    if outcome.tested is None:
         messages.say("The source has no test images, so there is no submission.")
-    elif not predictor.classes_named:
+    elif not outcome.predictor.classes_named:
         messages.warn(f"There is no submission. {submission.UNNAMED_CLASSES}")
     elif submission.wanted(records):
-        submission.write(run.submission, records, tested, predictor, settings)
-        written.append(run.submission)
+        submission.write(run.submission, records, outcome.tested, outcome.predictor, settings)
+        return [run.submission]
     else:
         messages.say("The labelled test images repeat their ids, so there is no submission.")
-    return written
+    return []
 
 
-def beats_prior(phases: Sequence[Phase], records: Records, state: RunState) -> bool:
-    """Whether the kept model is clearly better than guessing by the classes' shares."""
-    assert state.best is not None
-    held_out = held_out_predictions(records, state)
-    scored, prior = held_out.where(held_out.by_best), np.array(state.best.predictor.prior)
-    if phases[state.best.evaluation.phase].class_weights and not records.task.several:
+def beats_prior(phase: Phase, outcome: Outcome) -> bool:
+    """Whether the model, which `phase` made, is clearly better than guessing by the classes' shares."""
+    scored = outcome.held_out.where(outcome.held_out.by_best)
+    prior = np.array(outcome.predictor.prior)
+    if phase.class_weights and not outcome.predictor.task.several:
         prior = np.full(len(prior), 1 / len(prior))
     return tasks.beats_prior(scored.probabilities, scored.labels, prior)
 
 
+def test_scores(records: Records, outcome: Outcome) -> dict[str, Any] | None:
+    split = records.splits["test"]
+    if outcome.tested is None or not split.labelled.any():
+        return None
+    known = split.labelled
+    return asdict(outcome.predictor.task.score(outcome.tested[known], split.labels[known]))
+
+
 def summarize(
-    phases: Sequence[Phase],
-    engine: str,
-    records: Records,
-    state: RunState,
-    tested: np.ndarray | None,
-    on: Devices,
-    seconds: float,
+    config: Config, records: Records, state: RunState, outcome: Outcome, on: Devices, seconds: float
 ) -> dict[str, Any]:
     assert state.best is not None
-    best, task, split = state.best.evaluation, state.best.predictor.task, records.splits["test"]
-    known, test = split.labelled, None
-    if tested is not None and known.any():
-        test = task.score(tested[known], split.labels[known])
+    best, task = state.best.evaluation, state.best.predictor.task
     by_phase = {
         each.phase: each.validation
         for each in [*sorted(state.history, key=lambda e: -e.validation.log_loss), best]
     }
     return {
         "format_version": format_version(records),
-        "finished": state.progress.phase >= len(phases),
+        "finished": state.progress.phase >= len(config.phases),
         "steps": state.progress.step,
         "classes": list(records.classes),
         "thresholds": tasks.saved_thresholds(task),
         "images": {name: len(split) for name, split in records.splits.items()},
         "validation": asdict(best.validation),
         "cross_validation": best.cross_validation and asdict(best.cross_validation),
-        "test": test and asdict(test),
-        "beats_prior": beats_prior(phases, records, state),
+        "test": test_scores(records, outcome),
+        "beats_prior": beats_prior(config.phases[best.phase], outcome),
         "best": {"phase": best.phase, "step": best.step},
         "phases": [asdict(by_phase[phase]) for phase in sorted(by_phase)],
         "learning_curve": [
@@ -131,11 +128,12 @@ def summarize(
         ],
         "model": state.best.predictor.name,
         "choice": state.progress.choice,
-        "engine": engine,
+        "engine": config.engine,
         "device": on.description,
         "precision": state.best.predictor.main.precision or on.precision,
         "versions": doctor.versions(),
         "seconds": round(seconds, 1),
+        "headline": headline.choose(records, outcome, chose_a_model=len(state.history) > 1),
     }
 
 

@@ -69,11 +69,13 @@ def _hold_out(items: list[Item], groups: Sequence[int], data: Data) -> set[int]:
     if data.fold is None:
         return splits.validation(names, labels, groups, data.validation_fraction, data.split_seed)
     folds = splits.folds(names, labels, groups, data.folds, data.split_seed)
-    if data.fold not in folds:
+    needed = data.folds - 1 if data.fold == "all" else data.fold
+    if needed not in folds:
         raise UserError(
             f"data.folds: there are only {len(set(groups))} photos or groups to deal out, so fold "
-            f"{data.fold} is empty. Use fewer folds."
+            f"{needed} is empty. Use fewer folds."
         )
+    # With `all`, nothing is held out of these records, since each fold gets its own.
     return {row for row, fold in enumerate(folds) if fold == data.fold}
 
 

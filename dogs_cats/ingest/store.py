@@ -24,10 +24,16 @@ Purpose = Literal["train", "evaluate", "submit"]
 _CONVERTER_VERSION = 3  # raise it when the same source would give other records
 
 
-def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "train") -> Records:
+def prepare_records(
+    data: Data,
+    out: Path | None = None,
+    purpose: Purpose = "train",
+    described: Records | None = None,
+) -> Records:
     """The records of `data.source`, in `out` or else in the cache.
 
     To `evaluate`, every labelled image is in the test split; to `submit`, the test images alone.
+    What was said of the `described` records is not said again.
     """
     with signals.interruptible():
         paths = locations.locate(data)
@@ -50,10 +56,10 @@ def prepare_records(data: Data, out: Path | None = None, purpose: Purpose = "tra
             job = _Job(paths, data, own_edits, purpose, folder, key)
             with cache.exclusive(folder):
                 found = _reuse(job) or _convert(job)
-    for line in found.manifest.get("reading", []):
-        messages.say(line)
-    for note in found.manifest["warnings"]:
-        messages.warn(note)
+    for key, report in (("reading", messages.say), ("warnings", messages.warn)):
+        for line in found.manifest.get(key, []):
+            if not described or line not in described.manifest.get(key, []):
+                report(line)
     return found
 
 

@@ -110,6 +110,10 @@ def weights_file(choice: ModelChoice | Pretrained) -> Path:
             "checkpoint. For one of your own, train once here from imagenet, then name that run."
         )
     if path.is_dir():
+        if (files.read_marker(path / files.RUN_MARKER) or {}).get("folds"):
+            raise UserError(
+                f"model.weights: {path} has a model for each fold. Name one, as in {path / 'fold-0'}."
+            )
         if not (path / published.WEIGHTS_FILE).exists():
             raise UserError(
                 f"model.weights: {path} holds no {published.WEIGHTS_FILE}. If it is a run, run its "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Blend:
         """The first member's, since the others may crop the images differently."""
         return self.members[0].activation_maps(images, classes, extractor)
 
-    def exportable(self) -> NoReturn:
+    def exportable(self) -> "Classifier":
         raise UserError("An export cannot carry a blend of runs. Export each by itself.")
 
 

@@ -9,7 +9,7 @@ from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Runtime
-from dogs_cats.predictors import blend, stored
+from dogs_cats.predictors import blend, folds, stored
 from dogs_cats.predictors.blend import Blend, BlendScores
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.predictor import Predictor
@@ -29,7 +29,7 @@ class Loaded:
 
 
 def load(runs: Sequence[RunFolder]) -> Loaded:
-    members = tuple(stored.load(run)[0] for run in runs)
+    members = tuple(folds.load(run) if run.folds else stored.load(run)[0] for run in runs)
     if len(runs) == 1:
         return Loaded(members[0], lambda: HeldOut.load(runs[0].held_out))
     for run, member in zip(runs, members, strict=True):

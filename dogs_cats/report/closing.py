@@ -11,9 +11,8 @@ from dogs_cats.inference import headline
 
 
 def lines(model_dir: str, summary: dict[str, Any]) -> list[str]:
-    stopped = (
-        f"Stopped at step {summary['steps']}; raise max_train_steps or max_train_minutes to go on."
-    )
+    where = "before the end of each fold" if "folds" in summary else f"at step {summary['steps']}"
+    stopped = f"Stopped {where}; raise max_train_steps or max_train_minutes to go on."
     found = [stopped] * (not summary["finished"])
     found += [*headline.lines(summary), f"Run folder: {model_dir}"]
     folder = buckets.Address.parse(model_dir) if buckets.is_address(model_dir) else Path(model_dir)

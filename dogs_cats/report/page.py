@@ -1,6 +1,7 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,13 @@ def write_report(
             *(n for pair in pictured for n in pair),
         }
     )
-    lines = [json.loads(line) for line in run.metrics.read_text().splitlines()]
     page = _template().render(
         name=run.path.resolve().name,
         model=summary["model"],
         summary=summary,
         titles=headline.TITLES,
         phases=config.phases,
-        curves=figures.learning_curves(lines, [phase.train for phase in config.phases]),
+        curves=_curves(run, config),
         held_out_count=len(losses),
         class_count=len(classes),
         several=task.several,
@@ -72,6 +72,13 @@ def write_report(
         config=yaml_text.dump(config.as_dict()),
     )
     files.write_text(run.report, page)
+
+
+def _curves(run: RunFolder, config: Config) -> Sequence[str] | None:
+    if run.folds:  # each has its own
+        return None
+    lines = [json.loads(line) for line in run.metrics.read_text().splitlines()]
+    return figures.learning_curves(lines, [phase.train for phase in config.phases])
 
 
 def _template() -> jinja2.Template:

@@ -28,7 +28,7 @@ def pull(copy: mirror.Mirror, remote: buckets.Folder, checkpoints: bool) -> None
     objects = {
         name: mirror.Object(remote, name, version)
         for name, version in versions.items()
-        if not mirror.is_hidden(name) and (checkpoints or not name.startswith("checkpoints/"))
+        if not mirror.is_hidden(name) and (checkpoints or "checkpoints" not in name.split("/"))
     }
     copy.pull(objects, "Downloading the run")
 

@@ -18,8 +18,9 @@ from dogs_cats.config.loading import load_config
 from dogs_cats.data.records import Records
 from dogs_cats.runs import copies
 
-FORMAT_VERSION = 2
-"""A run with one label for each image is still written as version 1."""
+_SEVERAL_LABELS_FORMAT_VERSION, FOLDS_FORMAT_VERSION = 2, 3
+"""Any other run is written as version 1, which every release reads."""
+FOLD_PREFIX = "fold-"
 _LOCK = ".lock"
 # What may differ on resume. The data's own keys are free in so far as the records stay the same.
 _FREE_KEYS = re.compile(
@@ -34,6 +35,8 @@ class RunFolder:
     path: Path
     address: buckets.Address | None = None
     """Where the run is, if `path` is only a copy of it."""
+    parent: "RunFolder | None" = None
+    """The k-fold run that this one was opened as a fold of."""
 
     def __str__(self) -> str:
         return str(self.address or self.path)
@@ -91,6 +94,15 @@ class RunFolder:
     def kept(self) -> Path:
         return self.path / "kept"
 
+    def fold(self, number: int) -> "RunFolder":
+        name = f"{FOLD_PREFIX}{number}"
+        return RunFolder(self.path / name, self.address and self.address / name, self)
+
+    @property
+    def folds(self) -> list["RunFolder"]:
+        """Empty unless this is a k-fold run, which has no model but theirs."""
+        return [self.fold(number) for number in range((self.marker() or {}).get("folds", 0))]
+
     def marker(self) -> dict[str, Any] | None:
         """None unless this folder is a run."""
         path = self.path / files.RUN_MARKER
@@ -101,10 +113,10 @@ class RunFolder:
                 f"{path} is missing or damaged, so this run's format and images are unknown. "
                 f"Restore it, or train into another model_dir with model.weights={self.model}."
             )
-        if marker and marker["format_version"] > FORMAT_VERSION:
+        if marker and marker["format_version"] > FOLDS_FORMAT_VERSION:
             raise UserError(
                 f"{self} has format_version {marker['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade dogs-cats."
+                f"reads up to {FOLDS_FORMAT_VERSION}. Upgrade dogs-cats."
             )
         return marker
 
@@ -209,18 +221,22 @@ class RunFolder:
             "records_digest": records.manifest["digest"],
             "labelled_images": _labelled_images(records),
         }
+        if config.data.fold == "all":
+            marker |= {"format_version": FOLDS_FORMAT_VERSION, "folds": config.data.folds}
         files.write_json(self.path / files.RUN_MARKER, marker)
         files.write_text(self.config, yaml_text.dump(config.as_dict()))
 
     def back_up(self) -> None:
         """Called after each checkpoint. A run on this machine has nowhere to send it."""
+        if self.parent:
+            self.parent.back_up()
 
     def move_aside(self) -> None:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
         entries = [
             *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
             *(self.small_model, self.familiar, self.submission, self.suspects, self.report),
-            *(self.kept, self.config),
+            *(self.kept, *(fold.path for fold in self.folds), self.config),
         ]
         if entries := [entry for entry in entries if entry.exists()]:
             messages.say(f"Moved the old run to {self._move_aside(entries)}")
@@ -260,7 +276,7 @@ def for_reading(path: str | Path) -> RunFolder:
 
 def format_version(records: Records) -> int:
     """Of a run on these records."""
-    return FORMAT_VERSION if records.task.several else 1
+    return _SEVERAL_LABELS_FORMAT_VERSION if records.task.several else 1
 
 
 def is_run(path: str) -> bool:
@@ -275,11 +291,22 @@ def finished_run(path: str | Path) -> RunFolder:
     if not run.marker():
         problem = "is not a run folder" if run.address or run.path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Give the model_dir of a run, such as runs/kaggle.")
-    if not run.model.exists():
+    if not (last := run.summary if run.folds else run.model).exists():
         raise UserError(
-            f"{path} has no {run.model.name} yet. Run its training command again to finish it."
+            f"{path} has no {last.name} yet. Run its training command again to finish it."
         )
     return run
+
+
+def plain_settings(config: Config) -> dict[str, bool | int | float | str]:
+    """For experiment trackers: by dotted key, with lists as text, and without those that are null."""
+    return {
+        key: value
+        if isinstance(value, int | float | str)
+        else json.dumps(value, ensure_ascii=False)
+        for key, value in flatten(config.as_dict()).items()
+        if value is not None
+    }
 
 
 def flatten(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A run's predictions for labelled images that it did not train on."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,13 @@ class HeldOut:
     def save(self, path: Path) -> None:
         with files.atomic(path) as file:
             np.savez_compressed(file, **asdict(self))
+
+    @classmethod
+    def out_of_fold(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
+        """The validation images of every fold. To the k-fold run they are all training images."""
+        parts = [vars(fold.where(fold.is_validation)) for fold in folds]
+        joined = cls(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return replace(joined, is_validation=~joined.is_validation)
 
     @classmethod
     def load(cls, path: Path) -> "HeldOut":

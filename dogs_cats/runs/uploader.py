@@ -11,7 +11,7 @@ from pathlib import Path
 from dogs_cats.base import buckets, files, messages, mirror, signals
 from dogs_cats.base.errors import UserError
 from dogs_cats.runs.bucket_lock import BucketLock
-from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.folder import FOLD_PREFIX, RunFolder
 
 RETRY_SECONDS = 5.0
 PATIENCE_SECONDS = 120.0
@@ -36,9 +36,25 @@ def in_safe_order(run: RunFolder, names: set[str]) -> list[str]:
     checkpoints = {name for name in names if name.startswith(f"{run.checkpoints.name}/")}
     # What is kept must arrive before the file that it was a copy of is replaced.
     kept = {name for name in names if name.startswith(f"{run.kept.name}/")}
-    others = names - {*first, *last} - checkpoints - kept
-    ordered = [*first, *sorted(checkpoints, reverse=True), *sorted(kept), *sorted(others), *last]
+    of_folds = [
+        fold + name
+        for fold in sorted({name.partition("/")[0] + "/" for name in names if _is_in_fold(name)})
+        for name in in_safe_order(run, {n.removeprefix(fold) for n in names if n.startswith(fold)})
+    ]
+    others = names - {*first, *last, *of_folds} - checkpoints - kept
+    ordered = [
+        *first,
+        *sorted(checkpoints, reverse=True),
+        *of_folds,
+        *sorted(kept),
+        *sorted(others),
+        *last,
+    ]
     return [name for name in ordered if name in names]
+
+
+def _is_in_fold(name: str) -> bool:
+    return name.startswith(FOLD_PREFIX) and "/" in name
 
 
 class Uploader:
@@ -103,7 +119,7 @@ class Uploader:
             name: path
             for name, path in mirror.files_below(run.path).items()
             # A folder among the checkpoints is an engine's own, which it can rebuild.
-            if not mirror.is_hidden(name) and run.checkpoints not in path.parents[1:]
+            if not mirror.is_hidden(name) and run.checkpoints.name not in name.split("/")[:-2]
         }
         if files.RUN_MARKER not in present:
             if self._copy.known:  # or the loss would be passed on to the bucket
@@ -153,19 +169,23 @@ class Uploader:
         return isinstance(error, buckets.UnreachableError)
 
     def _upload(self, snapshot: _Snapshot) -> None:
-        known, summary = self._copy.known, self._run.summary.name
+        known, run = self._copy.known, self._run
         changed = {
             n for n, stamp in snapshot.stamps.items() if n not in known or known[n][1] != stamp
         }
-        if summary in known and (changed or summary not in snapshot.stamps):
-            self.delete(summary)  # it says that the other files are whole
-            changed |= {summary} & snapshot.stamps.keys()
-        for name in in_safe_order(self._run, changed - {summary}):
+        # A summary says that the other files of its folder are whole. Each fold has one too.
+        summaries = {n for n in {*known, *changed} if n.rpartition("/")[2] == run.summary.name}
+        for summary in reversed(in_safe_order(run, summaries & known.keys())):
+            folder = summary.removesuffix(run.summary.name)
+            if summary not in snapshot.stamps or any(name.startswith(folder) for name in changed):
+                self.delete(summary)
+                changed |= {summary} & snapshot.stamps.keys()
+        for name in in_safe_order(run, changed - summaries):
             self._put(snapshot, name)
         for name in known.keys() - snapshot.stamps.keys():  # only now that newer ones are there
             self.delete(name)
-        if summary in changed:
-            self._put(snapshot, summary)
+        for name in in_safe_order(run, changed & summaries):
+            self._put(snapshot, name)
 
     def _put(self, snapshot: _Snapshot, name: str) -> None:
         path, stamp = snapshot.folder / name, snapshot.stamps[name]

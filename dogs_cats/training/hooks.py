@@ -1,19 +1,42 @@
 """The hook protocol, and the hooks that steer or watch a run."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dogs_cats.base import messages
-from dogs_cats.config import Phase
+from dogs_cats.config import Config, Phase
+from dogs_cats.runs.folder import plain_settings
 from dogs_cats.runtime import devices
 from dogs_cats.training.state import Evaluation
 
 
 @dataclass(frozen=True)
+class Start:
+    """What a hook learns of a run before it trains."""
+
+    config: Config
+    """As `config.yaml` has it, with every unset key chosen."""
+    folder: Path
+    """Where the run's files are on this machine: for a run in a bucket, its copy."""
+    resumed: bool
+    """Whether it goes on from saved work."""
+    is_chief: bool
+    """False on all hosts but one. Only the chief has the files, and should log."""
+
+    @property
+    def settings(self) -> dict[str, bool | int | float | str]:
+        """`config` by dotted key, as experiment trackers take it."""
+        return plain_settings(self.config)
+
+
+@dataclass(frozen=True)
 class Step:
+    """A gradient step that has just been taken."""
+
     phase: int
     step: int
     """Counts from 1, over all phases."""
@@ -48,16 +71,53 @@ class Control:
 
 
 class Hook:
-    """Override what you need. With several hosts, a hook must decide alike on each."""
+    """Watches or steers training. Override what you need, and pass it to `train_and_evaluate`.
+
+    With several hosts, a hook must decide alike on each.
+
+    Example:
+        >>> class GoodEnough(Hook):
+        ...     def after_evaluation(self, evaluation, control):
+        ...         control.end_phase = evaluation.validation.accuracy > 0.9
+    """
+
+    def before_training(self, start: Start) -> None:
+        """Called first, and again each time that the run resumes."""
 
     def after_step(self, step: Step, control: Control) -> None:
-        pass
+        """Called after each gradient step. A `head` phase has none."""
 
     def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
-        pass
+        """Called with each new score on held-out images."""
+
+    def after_training(self, summary: dict[str, Any]) -> None:
+        """Called with the contents of `summary.json`, once the run's files are written."""
 
     def close(self) -> None:
-        """Called when training ends, however it ends."""
+        """Called last, however training ends."""
+
+
+Summary = dict[str, Any]
+
+
+@contextmanager
+def attending(hooks: Sequence[Hook], start: Start) -> Iterator[Callable[[Summary], Summary]]:
+    """Starts and closes a user's hooks. What it gives hands them the summary, and returns that."""
+
+    def tell(method: str, news: object) -> None:
+        for hook in hooks:
+            if hasattr(hook, method):  # a hook need not derive from Hook
+                getattr(hook, method)(news)
+
+    def finish(summary: Summary) -> Summary:
+        tell("after_training", summary)
+        return summary
+
+    with ExitStack() as stack:
+        for hook in hooks:
+            stack.callback(hook.close)
+        tell("before_training", start)
+        yield finish
 
 
 class EarlyStopping(Hook):

@@ -53,10 +53,21 @@ def run_phases(
         hooks += [logs.TensorBoard(run.events, progress.step, speed)]
         if config.profile_steps:
             hooks += [Profiler(run.events, *config.profile_steps)]
-    hooks += [EarlyStopping(config.phases), *user_hooks]
-    job = Job(config, records, train_images, on, extractor, run, state, hooks, metrics, started)
+    hooks += [EarlyStopping(config.phases)]
+    job = Job(
+        config,
+        records,
+        train_images,
+        on,
+        extractor,
+        run,
+        state,
+        [*hooks, *user_hooks],
+        metrics,
+        started,
+    )
     with ExitStack() as stack:
-        for hook in hooks:
+        for hook in hooks:  # the user's are closed later, once they have the results
             stack.callback(hook.close)
         recovery.restore_predictions(job)
         while progress.phase < len(config.phases):

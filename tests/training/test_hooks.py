@@ -101,7 +101,7 @@ def test_stop_threshold_and_epochs_between_evals(train, tmp_path):
 def test_tensorboard_gets_the_losses_the_speed_and_a_profile(train, tmp_path):
     result, run = train("profile_steps=[2, 3]"), tmp_path / "run"
     assert "waiting for input" in result.err
-    (path,) = [path for path in (run / "events").glob("events.*") if "profile" not in path.name]
+    (path,) = [path for path in (run / "events").glob("events.*") if path.suffix[1:].isdecimal()]
     events = tf.compat.v1.train.summary_iterator(str(path))
     scalars = {
         (value.tag, event.step): value.simple_value

@@ -1,0 +1,75 @@
+"""The models of a k-fold run, as one predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.predictors import stored
+from dogs_cats.predictors.blend import Blend
+from dogs_cats.predictors.classifier import Classifier
+from dogs_cats.predictors.stored import RunPredictor
+from dogs_cats.runs.folder import RunFolder
+from dogs_cats.runs.held_out import HeldOut
+from dogs_cats.scoring import tasks
+
+
+@dataclass(frozen=True)
+class Folds(Blend):
+    """Each model keeps its own calibration, since no labelled image is new to all of them."""
+
+    members: tuple[RunPredictor, ...]
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return [member.main.fingerprint for member in self.members]
+
+    def exportable(self) -> Classifier:
+        """Heads on one frozen backbone average into one head. Other models do not."""
+        heads = [member for member in self.members if isinstance(member, Classifier)]
+        if len(heads) == len(self.members) and len(set(map(_features_read, heads))) == 1:
+            return replace(_averaged(heads), task=self.task)
+        messages.warn(
+            "Each fold of this run has a network of its own, and an export holds one. It gets the "
+            "first fold's, so its probabilities differ from those of `predict`. For another "
+            "fold's, export that fold's folder."
+        )
+        return self.members[0].exportable()
+
+
+def _features_read(head: Classifier) -> tuple[object, ...]:
+    return head.model.backbone_digest, head.model.unit_features, head.views, head.precision
+
+
+def _averaged(heads: Sequence[Classifier]) -> Classifier:
+    mean = {
+        name: np.stack([head.scale * head.model.weights[name] for head in heads]).mean(axis=0)
+        for name in ("fc.weight", "fc.bias")
+    }
+    model = replace(heads[0].model, weights=heads[0].model.weights | mean)
+    return replace(heads[0], model=model, scale=1.0)
+
+
+def of_trained(run: RunFolder) -> tuple[Folds, HeldOut]:
+    """Once every fold has a model: their blend, and each image's out-of-fold prediction."""
+    members = tuple(stored.load(fold)[0] for fold in run.folds)
+    held_out = HeldOut.out_of_fold([HeldOut.load(fold.held_out) for fold in run.folds])
+    return Folds(
+        members, 1.0, members[0].task.tuned(held_out.probabilities, held_out.labels)
+    ), held_out
+
+
+def load(run: RunFolder) -> Folds:
+    """Of a run that has its results."""
+    summary = run.read_summary()
+    members = tuple(stored.load(fold)[0] for fold in run.folds)
+    found = Folds(members, 1.0, tasks.restored(members[0].classes, summary["thresholds"]))
+    for fold, fingerprint, own in zip(run.folds, found.fingerprints, summary["folds"], strict=True):
+        if fingerprint != own["fingerprint"]:
+            raise UserError(
+                f"The model in {fold} has changed since {run} was scored. Run the training command "
+                f"of {run} again."
+            )
+    return found
