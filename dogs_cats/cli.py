@@ -364,7 +364,11 @@ def main(arguments: list[str] | None = None) -> None:
             command = typer.main.get_command(app)
             command.main(arguments, "dogs-cats")
         except Stopped as stop:
-            message, status = "Stopped. Run the same command again to go on.", stop.exit_status
+            how = ", without --restart," * ("--restart" in (arguments or sys.argv))
+            message, status = (
+                f"Stopped. Run the same command again{how} to go on.",
+                stop.exit_status,
+            )
         except UserError as error:
             message, status = str(error), 2
         except TrainingError as error:

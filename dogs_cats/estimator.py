@@ -20,7 +20,16 @@ from dogs_cats.training.engines.estimator import model_fn  # noqa: E402
 
 
 def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
-    """The Estimator's `params` for one gradient phase. Converts the source if need be."""
+    """The Estimator's `params`. Converts the source if need be, and loads the weights.
+
+    Args:
+        config: The settings, from `load_config`.
+        phase: The number of the gradient phase to train, from 0.
+
+    Example:
+        params = make_params(load_config("demo"))
+        estimator = tf.estimator.Estimator(model_fn, "runs/mine", params=params)
+    """
     settings = config.phases[phase]
     if settings.train == "head" or isinstance(settings.batch_size, dict):
         raise UserError(
@@ -39,7 +48,18 @@ def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
 def input_fn(
     mode: str, params: dict[str, Any], config: Any = None, input_context: Any = None
 ) -> Any:
-    """Training goes on from where the Estimator's latest checkpoint left the stream."""
+    """Batches of features and labels. An Estimator passes all the arguments itself.
+
+    Args:
+        mode: A `tf.estimator.ModeKeys`.
+        params: From `make_params`.
+        config: The Estimator's `RunConfig`. Training goes on from where its latest checkpoint
+            left the stream.
+        input_context: Says which share of each batch is this host's.
+
+    Example:
+        estimator.train(input_fn, max_steps=250)
+    """
     if mode == "train" and config and (saved := tf.train.latest_checkpoint(config.model_dir)):
         params = params | {"position": int(tf.train.load_variable(saved, "examples"))}
     return dataset.input_fn(mode, params, input_context)

@@ -1,3 +1,5 @@
+import doctest
+import inspect
 import json
 import re
 import shlex
@@ -42,7 +44,7 @@ def test_the_reference_has_every_setting_with_its_default_and_description_and_ev
 def test_every_public_name_is_listed():
     for name in dogs_cats.__all__:
         assert getattr(dogs_cats, name).__name__ == name
-        assert f"`{name}" in PAGES["prediction.md"]
+        assert f"`{name}" in PAGES["prediction.md"] + PAGES["training.md"]
 
 
 def test_links_lead_somewhere():
@@ -68,13 +70,33 @@ def test_yaml_examples_are_valid_configs(text, tmp_path):
     )
 
 
-def test_command_and_python_examples_run(trained, command, tmp_path, monkeypatch):
+@pytest.fixture
+def with_demo_run_and_photos(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained, "runs/demo")
     write_tree(
         tmp_path,
         {f"photos/{name}/0.jpg": encoded(cartoon(name == "dog", 0)) for name in ("cat", "dog")},
     )
+
+
+@pytest.mark.usefixtures("with_demo_run_and_photos")
+def test_public_functions_describe_each_argument_and_their_examples_run():
+    public = {name: getattr(dogs_cats, name) for name in dogs_cats.__all__}
+    methods = [f for name, f in vars(dogs_cats.TrainedRun).items() if not name.startswith("_")]
+    for function in filter(inspect.isfunction, [*public.values(), *methods]):
+        text = inspect.getdoc(function)
+        for argument in inspect.signature(function).parameters.keys() - {"self"}:
+            assert f"{argument}: " in text, (function, argument)
+        example = doctest.DocTestParser().get_doctest(
+            text, dict(public), function.__name__, None, 0
+        )
+        failed, attempted = doctest.DocTestRunner().run(example)
+        assert attempted and not failed, function
+
+
+@pytest.mark.usefixtures("with_demo_run_and_photos")
+def test_command_and_python_examples_run(command):
     pages = (
         "configuration.md",
         "data.md",

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import tomllib
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 import typer
 from helpers import ROOT, class_files, jpeg, summary, write_tree
 
-from dogs_cats import UserError, cli, load_config
+from dogs_cats import Stopped, UserError, cli, load_config, pipeline
 from dogs_cats.predictors.feature_cache import FeatureCache
 from dogs_cats.training.arguments import config_of
 
@@ -88,6 +89,7 @@ def test_a_config_or_an_override_names_the_run_folder():
         ([], "Give the photos"),
         (["seed=1"], "Give the photos"),
         ([""], "empty word"),
+        (["pets\x1b"], "Rename it"),
         (["pets", "data.source=other"], "given twice"),
         (["mine.yaml"], "--config mine.yaml"),
         (["demo"], "--config demo"),
@@ -98,6 +100,15 @@ def test_a_config_or_an_override_names_the_run_folder():
 def test_a_slip_is_named(words, message):
     with pytest.raises(UserError, match=message):
         config_of(words, None)
+
+
+def test_a_stopped_restart_says_to_go_on_without_restarting(command, monkeypatch):
+    def stop(config, restart):
+        raise Stopped(signal.SIGINT)
+
+    monkeypatch.setattr(pipeline, "train_and_evaluate", stop)
+    assert "again, without --restart, to go on" in command("train", "pets", "--restart").err
+    assert "same command again to go on" in command("train", "pets").err
 
 
 def test_the_version_is_the_projects(command):

@@ -127,7 +127,10 @@ def test_a_finished_run_says_so_and_a_lost_or_replaced_fold_is_noticed(folded, s
     assert rows("run/submission.csv") == rows(folded / "submission.csv")
 
 
-def test_a_stopped_run_resumes_in_its_fold_to_the_bytes_of_that_fold_alone(tmp_path, command, capsys):
+@pytest.mark.slow
+def test_a_stopped_run_resumes_in_its_fold_to_the_bytes_of_that_fold_alone(
+    tmp_path, command, capsys
+):
     class Interrupt(Hook):
         def before_training(self, start):
             self.fold = start.config.data.fold
@@ -145,7 +148,9 @@ def test_a_stopped_run_resumes_in_its_fold_to_the_bytes_of_that_fold_alone(tmp_p
     said = capsys.readouterr().err
     assert "This fold is already finished" in said and "Resuming from step 1" in said
     for name in ("metrics.jsonl", "model.safetensors"):
-        assert (tmp_path / "run/fold-1" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
+        assert (tmp_path / "run/fold-1" / name).read_bytes() == (
+            tmp_path / "alone" / name
+        ).read_bytes()
     blend = loading.load([RunFolder(tmp_path / "run")]).predictor
     assert blend.exportable() is blend.members[0] and "first fold's" in capsys.readouterr().err
 

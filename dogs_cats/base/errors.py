@@ -17,3 +17,9 @@ class Stopped(BaseException):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.exit_status = 130 if signal_number == signal.SIGINT else 143
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a traceback."""
+        return [
+            "Stopped, and the work so far is saved. Run the cell again, without restart=True, to go on."
+        ]

@@ -1,7 +1,7 @@
 """The one way in which library code reports notes, warnings and progress.
 
-They go to the terminal, unless a caller is `listening`. Results never come this way: they are
-returned.
+They go to the terminal or the notebook, unless a caller is `listening`. Results never come this
+way: they are returned.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal, Protocol
 
-from dogs_cats.base import terminal
+from dogs_cats.base import notebook, terminal
 
 Kind = Literal["heading", "note", "detail", "warning"]
 Advance = Callable[[int], None]
@@ -24,7 +24,11 @@ class Listener(Protocol):
         """Open while the task lasts. What it gives is called with each further amount done."""
 
 
-_listener: ContextVar[Listener] = ContextVar("listener", default=terminal)
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def _current() -> Listener:
+    return _listener.get() or (notebook if notebook.is_running() else terminal)
 
 
 @contextmanager
@@ -38,7 +42,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def say(text: str, kind: Kind = "note") -> None:
-    _listener.get().message(kind, text)
+    _current().message(kind, text)
 
 
 def warn(text: str) -> None:
@@ -49,4 +53,4 @@ def progress(
     title: str, total: int | None, unit: str = "images", done: int = 0
 ) -> AbstractContextManager[Advance]:
     """Use as `with progress("Reading", 500) as advance`. `total` is None if it is not known."""
-    return _listener.get().task(title, total, unit, done)
+    return _current().task(title, total, unit, done)

@@ -25,7 +25,19 @@ def presets() -> dict[str, Path]:
 
 
 def load_config(config: str | Path | None, overrides: Iterable[str] = ()) -> Config:
-    """Read a YAML file, a preset by name, or the defaults (None), then apply `KEY=VALUE`s."""
+    """The settings of a run, checked and frozen.
+
+    Args:
+        config: A YAML file, the name of a preset such as "auto", or None for the defaults.
+        overrides: Settings to change, each written as KEY=VALUE, as on the command line.
+
+    Raises:
+        UserError: A key is unknown, or its value is not allowed.
+
+    Example:
+        >>> load_config("auto", ["data.source=photos", "model_dir=runs/photos"]).model_dir
+        'runs/photos'
+    """
     path = None if config is None else _find(str(config))
     content, lines = yaml_text.read(path) if path else ({}, {})
     if content is None:

@@ -236,6 +236,8 @@ class Runtime(Section):
 
 
 class Config(Section):
+    """Every setting of a run. `load_config` makes one, and docs/configuration.md lists the keys."""
+
     model_dir: PathText = "runs/default"
     """The run folder, on this machine or as an s3 or gs URL."""
     seed: Whole = 0

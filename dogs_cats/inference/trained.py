@@ -18,7 +18,7 @@ from dogs_cats.base.parallel import parallel_map
 from dogs_cats.base.text import some
 from dogs_cats.data import images as cleaning
 from dogs_cats.data.records import Records
-from dogs_cats.inference import abstention, run_records
+from dogs_cats.inference import abstention, display, run_records
 from dogs_cats.inference.abstention import Abstention, Reason
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.blend import BlendScores
@@ -35,7 +35,19 @@ _IMAGES_IN_HAND = 128
 
 
 def load_run(path: str | Path | Sequence[str | Path], *others: str | Path) -> "TrainedRun":
-    """Open the run whose `model_dir` is `path`. Several runs, or a list of them, are blended."""
+    """Open a trained run, to predict and to score with it.
+
+    Args:
+        path: The run's `model_dir`, on this machine or in a bucket; or a list of runs to blend.
+        *others: More runs to blend with it. All must have the same classes.
+
+    Raises:
+        UserError: A folder is not a run, or has no model yet.
+
+    Example:
+        >>> load_run("runs/demo").classes
+        ('cat', 'dog')
+    """
     paths = [path, *others] if isinstance(path, str | os.PathLike) else [*path, *others]
     if not paths:
         raise UserError("load_run needs at least one run folder.")
@@ -45,6 +57,8 @@ def load_run(path: str | Path | Sequence[str | Path], *others: str | Path) -> "T
 
 @dataclass(frozen=True)
 class Answer:
+    """What `TrainedRun.classify` says of one image."""
+
     labels: tuple[str, ...]
     """The likeliest class; or, of several labels, those that apply."""
     probabilities: np.ndarray
@@ -55,9 +69,26 @@ class Answer:
 
 @dataclass(frozen=True)
 class TrainedRun:
+    """What `load_run` gives. Printed, or as the last value of a notebook's cell, it shows its scores."""
+
     _folders: tuple[RunFolder, ...]
-    _loaded: loading.Loaded = field(repr=False)
-    _abstentions: dict[float, Abstention] = field(default_factory=dict, repr=False)
+    _loaded: loading.Loaded
+    _abstentions: dict[float, Abstention] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return display.scores_text(self._folders, self.blend_scores)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(repr(self))
+
+    def report(self) -> display.Report:
+        """The run's report. As the last value of a notebook's cell, it shows the page.
+
+        Example:
+            >>> load_run("runs/demo").report().path.name
+            'report.html'
+        """
+        return display.report_of(self._folders)
 
     @property
     def multi_label(self) -> bool:
@@ -71,6 +102,7 @@ class TrainedRun:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in the order of the probabilities."""
         return self._loaded.predictor.classes
 
     @property
@@ -79,10 +111,19 @@ class TrainedRun:
         return self._loaded.blend_scores
 
     def predict(self, images: Picture | Iterable[Picture]) -> np.ndarray:
-        """Calibrated probabilities, [images, classes], for one image or many.
+        """Calibrated probabilities, with a row for each image and a column for each class.
 
-        An image is a path, a file's bytes, a Pillow image, or a uint8 array of [height, width] or
-        [height, width, channels]. An unreadable one raises UserError.
+        Args:
+            images: One image or many. An image is a path, a file's bytes, a Pillow image, or a
+                uint8 array of [height, width] or [height, width, channels].
+
+        Raises:
+            UserError: An image is unreadable.
+
+        Example:
+            >>> load_run("runs/demo").predict(["photos/cat/0.jpg", "photos/dog/0.jpg"]).round()
+            array([[1., 0.],
+                   [0., 1.]])
         """
         rows = [answer.probabilities for answer in self.classify(images)]
         return np.array(rows).reshape(-1, len(self.classes))
@@ -93,10 +134,16 @@ class TrainedRun:
         abstain: bool = False,
         precision: float | None = None,
     ) -> list[Answer]:
-        """As `predict`, with each image's labels.
+        """An `Answer` for each image, with its labels and its probabilities.
 
-        With `abstain`, an answer says if the image is unlike the training images, or if it is less
-        sure than it takes to be right in `precision` of the answers (by default, 0.95).
+        Args:
+            images: As for `predict`.
+            abstain: Mark images that are unlike the training images, and answers that are unsure.
+            precision: With `abstain`, the share of unmarked answers to get right; 0.95 if None.
+
+        Example:
+            >>> load_run("runs/demo").classify("photos/dog/0.jpg")[0].labels
+            ('dog',)
         """
         is_one = isinstance(images, Picture) and getattr(images, "ndim", 3) < 4
         pictures: Any = [images] if is_one else images
@@ -115,9 +162,15 @@ class TrainedRun:
         return answers
 
     def evaluate(self, source: str | Path | None = None, overrides: Iterable[str] = ()) -> Scores:
-        """Score every labelled image of `source`, or else give the run's validation scores.
+        """The run's `accuracy`, `balanced_accuracy` and `log_loss`, and the `count` of images.
 
-        `overrides` say how to read `source`, such as "data.classes=[cat,dog]".
+        Args:
+            source: Labelled images to score. If None, the images that the run held out.
+            overrides: Settings that say how to read `source`, such as "data.classes=[cat,dog]".
+
+        Example:
+            >>> load_run("runs/demo").evaluate("photos").count
+            2
         """
         if source is not None:
             with cache.holding():

@@ -12,7 +12,7 @@ from typing import Any
 
 from dogs_cats.base import buckets, files, locks, messages, yaml_text
 from dogs_cats.base.errors import UserError
-from dogs_cats.base.text import some
+from dogs_cats.base.text import printable, some
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
 from dogs_cats.data.records import Records
@@ -300,13 +300,14 @@ def finished_run(path: str | Path) -> RunFolder:
 
 def plain_settings(config: Config) -> dict[str, bool | int | float | str]:
     """For experiment trackers: by dotted key, with lists as text, and without those that are null."""
-    return {
-        key: value
-        if isinstance(value, int | float | str)
-        else json.dumps(value, ensure_ascii=False)
-        for key, value in flatten(config.as_dict()).items()
-        if value is not None
-    }
+
+    def plain(value: object) -> bool | int | float | str:
+        if isinstance(value, int | float):
+            return value
+        return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+    settings = flatten(config.as_dict())
+    return {key: plain(value) for key, value in settings.items() if value is not None}
 
 
 def flatten(content: dict[str, Any], prefix: str = "") -> dict[str, Any]:

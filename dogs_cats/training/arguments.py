@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import printable
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config, presets, settings
 from dogs_cats.ingest.sources import locations
@@ -53,6 +54,8 @@ def _check_is_source(word: str) -> None:
     """Names the likely slip where a word is no source."""
     if not word.strip():
         raise UserError("The source is an empty word. Give a folder, an archive or a URL.")
+    if printable(word) != word:
+        raise UserError(f"The source {word} has a character that a config cannot hold. Rename it.")
     if word.endswith((".yaml", ".yml")):
         raise UserError(f"{word} is a config, and not photos. Write --config {word}")
     if Path(word).exists():

@@ -16,6 +16,8 @@ AVERAGE = "average/"
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores on held-out images at one point of a run."""
+
     phase: int
     step: int
     epoch: float

@@ -21,7 +21,17 @@ _STEP = "dogs_cats_step"  # a graph collection of (updater, what a step returns)
 
 
 def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
-    """The shared `model_fn` as an Estimator wants it: builds the network, and adds `train_op`."""
+    """The shared `model_fn` as an Estimator wants it: builds the network, and adds `train_op`.
+
+    Args:
+        features: A batch from `input_fn`.
+        labels: Its labels.
+        mode: A `tf.estimator.ModeKeys`.
+        params: From `make_params`.
+
+    Example:
+        estimator = tf.estimator.Estimator(model_fn, "runs/mine", params=make_params(config))
+    """
     model, phase = params["model"], params["phase"]
     if mode == tf.estimator.ModeKeys.TRAIN:
         with tf.control_dependencies([labels]):

@@ -1,0 +1,99 @@
+"""The Python API as Jupyter shows it."""
+
+import html
+import json
+import re
+import shutil
+
+import pytest
+from helpers import ROOT, TINY, summary
+
+from dogs_cats import UserError, load_run
+from dogs_cats.base import messages, notebook
+from dogs_cats.runs.held_out import HeldOut
+
+
+def executed(book, folder, **options):
+    """Each code cell's outputs, from a real kernel that works in `folder`."""
+    import nbclient
+
+    place = {"metadata": {"path": str(folder)}}
+    client = nbclient.NotebookClient(book, timeout=600, resources=place, **options)
+    return [cell.outputs for cell in client.execute().cells if cell.cell_type == "code"]
+
+
+def test_a_run_shows_its_scores_and_its_report_as_text(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "<b>\x1b")
+    run, loss = load_run(folder), summary(folder)["headline"]["log_loss"]
+    for shown in (repr(run), run._repr_html_()):
+        assert f"log loss {loss:.4f}" in shown and "\x1b" not in shown
+    assert "&lt;b&gt;" in run._repr_html_() and "<b>" not in run._repr_html_()
+    framed = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"]*)"></iframe>', run.report()._repr_html_())
+    assert html.unescape(framed[1]) == (folder / "report.html").read_text("utf-8")
+
+    (folder / "summary.json").unlink()
+    (folder / "report.html").unlink()
+    assert "summary.json is missing" in repr(run)
+    with pytest.raises(UserError, match=r"report\.html is missing"):
+        run.report()
+
+
+def test_a_blend_shows_its_own_score_and_has_no_report(trained):
+    blend = load_run(trained, trained)
+    assert f"log loss {blend.blend_scores.blended.log_loss:.4f}" in repr(blend)
+    assert f"({len(HeldOut.load(trained / 'held_out.npz').labels)} images)" in repr(blend)
+    with pytest.raises(UserError, match="no report"):
+        blend.report()
+
+
+def test_a_bar_is_redrawn_in_place_and_its_title_stays_text(monkeypatch, capsys):
+    display, drawn = pytest.importorskip("IPython.core.display_functions"), []
+    monkeypatch.setattr(display, "display", lambda data, **how: drawn.append((data, how)))
+    monkeypatch.setattr(notebook, "SHOW_EVERY_SECONDS", 0)
+    with messages.listening(notebook), messages.progress("<i>.zip", 5, done=1) as advance:
+        advance(3)
+        messages.say("a note")
+        messages.warn("a doubt")
+    (bar, first), (_, last) = drawn
+    assert bar["text/html"].startswith('<progress value="4" max="5"></progress> &lt;i&gt;.zip: 4/5')
+    assert last["update"] and not first.get("update") and first["display_id"] == last["display_id"]
+    assert capsys.readouterr() == ("a note\n", "Warning: a doubt\n")
+
+
+@pytest.mark.slow
+def test_the_example_notebook_runs_in_a_kernel(tmp_path):
+    import nbformat
+
+    book = nbformat.read(ROOT / "notebooks" / "example.ipynb", as_version=4)
+    _, training, (scores,), (report,), answer = executed(book, tmp_path)
+    found = summary(tmp_path / "runs" / "example")
+    assert found["headline"]["accuracy"] > 0.9
+    bars = [each.data["text/html"] for each in training if each.output_type == "display_data"]
+    assert sum("Training: " in bar and "took" in bar for bar in bars) == 1
+    assert not re.search(r"\\u001b|\\r|\"stderr\"", json.dumps(training))
+    assert f"log loss {found['headline']['log_loss']:.4f}" in scores.data["text/html"]
+    assert "Confusion matrix" in report.data["text/html"]
+    assert "abstained='unfamiliar'" in answer[-1].data["text/plain"]
+
+
+@pytest.mark.slow
+def test_an_interrupt_in_a_kernel_saves_and_the_cell_then_resumes(tmp_path):
+    from nbformat import v4
+
+    set_up = f"""
+import os, signal
+from dogs_cats import Hook, load_config, train_and_evaluate
+
+class PressInterrupt(Hook):
+    def after_step(self, step, control):
+        if step.step == 3:
+            os.kill(os.getpid(), signal.SIGINT)  # as Jupyter's button does
+
+config = load_config("demo", ["model_dir=run", *{TINY!r}])
+"""
+    training = "summary = train_and_evaluate(config, [PressInterrupt()])"
+    book = v4.new_notebook(cells=[v4.new_code_cell(code) for code in (set_up, training, training)])
+    _, stopped, resumed = executed(book, tmp_path, allow_errors=True)
+    (line,) = stopped[-1].traceback
+    assert line.startswith("Stopped, and the work so far is saved.")
+    assert "Resuming from step 3" in json.dumps(resumed) and summary(tmp_path / "run")["finished"]
