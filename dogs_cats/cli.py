@@ -80,7 +80,7 @@ def train(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="SOURCE [KEY=VALUE]...",
+            metavar="SOURCE|KEY=VALUE",
             help="Labelled photos, in a folder, an archive or a URL; then settings such as seed=1.",
             autocompletion=_complete_key,
         ),
