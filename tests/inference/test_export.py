@@ -10,7 +10,7 @@ from PIL import Image
 
 from dogs_cats import load_run, train_and_evaluate
 from dogs_cats.data.centre_crop import centre_pixels
-from dogs_cats.inference.exports import graph, litert
+from dogs_cats.inference.exports import graph, litert, rounding
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.scoring.tasks import FLOOR
 
@@ -182,3 +182,12 @@ def test_an_export_crops_as_the_run_does(shape, fraction):
     wanted = centre_pixels(encoded(Image.fromarray(pixels), "png"), 16, fraction)
     found = graph._cropped(pixels[None], 16, fraction, may_pass=True).numpy()[0]
     assert np.abs(found.astype(int) - (pixels if shape == (16, 16) else wanted)).max() <= 1
+
+
+def test_kernels_are_rounded_to_int8_levels_that_keep_each_windows_sum():
+    kernel = np.random.default_rng(0).normal(size=(4, 50, 3, 3)).astype(np.float32)
+    step = np.abs(kernel).max(axis=(1, 2, 3), keepdims=True) / 127
+    levels = rounding._rounded(kernel) / step
+    np.testing.assert_allclose(levels, levels.round(), atol=1e-3)
+    errors = levels - kernel / step
+    assert np.abs(errors).max() < 1 and np.abs(errors.sum(axis=(2, 3))).max() < 0.501

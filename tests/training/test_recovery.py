@@ -7,6 +7,9 @@ import pytest
 from helpers import HEAD, TINY, cartoon, results, rows, summary, tiny_config
 
 from dogs_cats import train_and_evaluate
+from dogs_cats.config import Runtime
+from dogs_cats.predictors.loading import start_extractor
+from dogs_cats.predictors.predictor import Images
 
 PHASES = "phases=[{train: head, image_size: 16}, {train: all, image_size: 16, epochs: 1, batch_size: 16}]"
 REBUILT = ["summary.json", "held_out.npz", "submission.csv", "suspects.csv", "report.html"]
@@ -40,6 +43,13 @@ def spoil(path, fate):
         os.truncate(path, data.rfind(b"\n", 0, len(data) * 9 // 10) + 1)
 
 
+def quick_export(classifier, kind, path, calibration):
+    """In place of the converter, which takes seconds."""
+    path.touch()
+    extractor = start_extractor(Runtime())
+    return lambda encoded: classifier.probabilities(Images.loose([encoded]), extractor)[0]
+
+
 def timeless(run):
     return summary(run) | {"seconds": 0, "file_sizes": None}
 
@@ -49,7 +59,7 @@ def timeless(run):
 def test_each_command_does_without_a_spoilt_file_or_names_it_and_training_rebuilds_it(
     name, fate, run, original, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("dogs_cats.inference.export.export_model", lambda *given: None)
+    monkeypatch.setattr("dogs_cats.inference.exports.export._written", quick_export)
     cartoon(True, 0).save(tmp_path / "a.png")
     spoil(run / name, fate)
     needed_by = NEEDED.get(name, set()) | ({"compare"} if (name, fate) == MODEL_GONE else set())

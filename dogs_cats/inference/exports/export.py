@@ -5,14 +5,14 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dogs_cats.base import files, messages, signals
 from dogs_cats.base.errors import UserError
-from dogs_cats.inference.exports import agreement, litert, saved_model
+from dogs_cats.inference.exports import agreement, litert, rounding, saved_model
 from dogs_cats.inference.exports.agreement import Agreement
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.classifier import Classifier
@@ -90,6 +90,8 @@ def _written(
     views, photos = classifier.views, None
     if calibration:
         photos = [agreement.photo(calibration.read(n), views) for n in range(len(calibration))]
+        if not classifier.model.backbone.patch_size:
+            classifier = replace(classifier, model=rounding.with_rounded_kernels(classifier.model))
     module.write(classifier, path, photos)
     predict = module.load(path)
     return lambda encoded: predict(agreement.photo(encoded, views))

@@ -12,7 +12,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
+from dogs_cats.inference.exports import rounding
 from dogs_cats.inference.exports.graph import BACKBONE, Graph
+from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.scoring import tasks
 
@@ -26,8 +28,10 @@ def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] 
         if calibration:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         # Fixed ranges ruin a transformer. Without them, LiteRT finds each image's own as it runs.
-        is_static = calibration and not classifier.model.backbone.patch_size
-        model = _calibrated(converter, calibration or ()) if is_static else converter.convert()
+        if calibration and not classifier.model.backbone.patch_size:
+            model = _calibrated(converter, calibration, classifier.model)
+        else:
+            model = converter.convert()
     content = io.BytesIO(_with_default_size(model, classifier.views[0].size))
     with zipfile.ZipFile(content, "a") as associated:  # LiteRT's way to carry files
         associated.writestr("labels.txt", "".join(f"{name}\n" for name in classifier.classes))
@@ -36,16 +40,15 @@ def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] 
     path.write_bytes(content.getvalue())
 
 
-def _calibrated(converter: Any, photos: Sequence[np.ndarray]) -> bytes:
+def _calibrated(converter: Any, photos: Sequence[np.ndarray], source: Model) -> bytes:
     """The backbone in int8. The crop and the head stay in float32, which only the debugger allows."""
     converter.representative_dataset = lambda: ([photo[None]] for photo in photos)
     tools = tf.lite.experimental
     debugger = tools.QuantizationDebugger(converter=converter)
-    tensors = (
-        flatbuffer_utils.read_model_from_bytearray(debugger.calibrated_model).subgraphs[0].tensors
-    )
-    names = [tensor.name.decode() for tensor in tensors if tensor.name]
-    outside = [name for name in names if f"{BACKBONE}/" not in name and f"{BACKBONE}_" not in name]
+    graph = flatbuffer_utils.read_model_from_bytearray(debugger.calibrated_model).subgraphs[0]
+    names = [graph.tensors[step.outputs[0]].name.decode() for step in graph.operators]
+    own = [name for name in names if f"{BACKBONE}/" in name or f"{BACKBONE}_" in name]
+    outside = sorted(set(names) - set(rounding.from_first_rounded(own, source)))
     debugger.options = tools.QuantizationDebugOptions(denylisted_nodes=outside)
     return debugger.get_nondebug_quantized_model()
 

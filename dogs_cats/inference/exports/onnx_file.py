@@ -16,7 +16,9 @@ import onnxruntime
 import tf2onnx
 from onnxruntime import quantization
 
+from dogs_cats.inference.exports import rounding
 from dogs_cats.inference.exports.graph import BACKBONE, Graph
+from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.scoring import tasks
 
@@ -29,7 +31,7 @@ def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] 
     with contextlib.redirect_stdout(io.StringIO()):
         model, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=_OPSET)
     if calibration:
-        model = _in_int8(model, calibration, bool(classifier.model.backbone.patch_size))
+        model = _in_int8(model, calibration, classifier.model)
     view = classifier.views[0]
     facts = {
         "class_names": classifier.classes,
@@ -43,16 +45,19 @@ def write(classifier: Classifier, path: Path, calibration: Sequence[np.ndarray] 
     path.write_bytes(model.SerializeToString())
 
 
-def _in_int8(model: Any, photos: Sequence[np.ndarray], is_transformer: bool) -> Any:
-    # Weights have 7 bits, since 8 overflow on a CPU without VNNI.
-    options = {"per_channel": True, "reduce_range": True}
+def _in_int8(model: Any, photos: Sequence[np.ndarray], source: Model) -> Any:
+    # Unsigned weights, since signed ones overflow on a CPU without VNNI.
+    options = {"per_channel": True, "weight_type": quantization.QuantType.QUInt8}
+    for number, node in enumerate(model.graph.node):
+        if node.op_type == "Conv":  # one that was merged with its padding has lost its name
+            node.name = f"{node.input[1]}/{number}"
     own = [node.name for node in model.graph.node if BACKBONE in node.name]
     batches = iter([{"images": photo[None]} for photo in photos])
     logging.disable(logging.WARNING)  # its advice is for models that are not made here
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "int8.onnx")
-            if is_transformer:  # fixed ranges ruin one, so it finds each image's own as it runs
+            if source.backbone.patch_size:  # fixed ranges ruin a transformer
                 quantization.quantize_dynamic(
                     model, path, ["MatMul"], nodes_to_quantize=own, **options
                 )
@@ -64,7 +69,8 @@ def _in_int8(model: Any, photos: Sequence[np.ndarray], is_transformer: bool) -> 
                     reader,
                     activation_type=quantization.QuantType.QUInt8,
                     op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Concat"],
-                    nodes_to_quantize=own,
+                    nodes_to_quantize=rounding.from_first_rounded(own, source),
+                    extra_options={"WeightSymmetric": True},
                     **options,
                 )
             return onnx.load(path)
