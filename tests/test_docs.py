@@ -44,7 +44,7 @@ def test_the_reference_has_every_setting_with_its_default_and_description_and_ev
 def test_every_public_name_is_listed():
     for name in dogs_cats.__all__:
         assert getattr(dogs_cats, name).__name__ == name
-        assert f"`{name}" in PAGES["prediction.md"] + PAGES["training.md"]
+        assert f"`{name}" in PAGES["python.md"]
 
 
 def test_links_lead_somewhere():
@@ -103,6 +103,8 @@ def test_command_and_python_examples_run(command):
         "layouts.md",
         "training.md",
         "prediction.md",
+        "python.md",
+        "export.md",
         "cache.md",
     )
     for line in "".join(blocks("sh", *pages)).splitlines():
@@ -110,3 +112,19 @@ def test_command_and_python_examples_run(command):
         assert result.status == 0, (line, result.err)
     for code in blocks("python", *pages):
         exec(code, {})
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(command, tmp_path, monkeypatch):
+    """With the labels file that its `label` step would write. That and `serve` have their own tests."""
+    monkeypatch.chdir(tmp_path)
+    files = {f"photos/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(40)}
+    files |= {"new/0.jpg": encoded(cartoon(True, 99))}
+    labels = "".join(f"{n}.jpg,{('cat', 'dog')[n % 2]},labelled\n" for n in range(30))
+    write_tree(tmp_path, files | {"photos-labels.csv": "file,label,decision\n" + labels})
+    for line in "".join(blocks("sh", "tutorial.md")).splitlines():
+        program, *words = shlex.split(line)
+        if program == "dogs-cats":
+            result = command(*words, *["--help"] * (words[0] in ("label", "serve")))
+            assert result.status == 0, (line, result.err)
+    assert [path.name for path in tmp_path.glob("sorted/*/*")] == ["0.jpg"]
