@@ -28,7 +28,7 @@ def _written(description: str) -> Any:
     """An option that names a file or folder to write."""
 
     def local(option: typer.CallbackParam, path: Path | None) -> Path | None:
-        buckets.require_local(path, f"--{option.name}")
+        buckets.require_local(path, option.opts[0])
         return path
 
     return typer.Option(help=description, callback=local)
@@ -244,9 +244,7 @@ def predict(
         float | None,
         typer.Option(metavar="P", help="With --abstain: the share of answers to get right; 0.95."),
     ] = None,
-    sort_into: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Copy images into a folder for each label.")
-    ] = None,
+    sort_into: Annotated[Path | None, _written("Copy images into a folder for each label.")] = None,
 ) -> None:
     """Label images: a table on a terminal, CSV otherwise."""
     from dogs_cats.inference import bulk

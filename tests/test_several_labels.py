@@ -64,6 +64,9 @@ def test_evaluate_matches_labels_by_name(run, source, command, tmp_path):
     )
     assert scores["accuracy"] == 9 / 12
     assert json.loads(command("evaluate", run, "--json").out) == summary(run)["validation"]
+    lines = (f"t{n}.png,{red},{blue}\n" for n, (blue, _, red) in enumerate(truth))
+    write_tree(folder, {"labels.csv": "file,red,blue\n" + "".join(lines)})
+    assert "never gives green" in command("evaluate", run, folder).err
 
 
 @pytest.mark.parametrize("listed", [True, False])

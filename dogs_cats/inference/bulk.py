@@ -43,6 +43,8 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
         answers = _answers(run, members, options, show_bar=not on_terminal)
         answers = itertools.chain([next(answers)], answers)  # any refusal comes before the heading
         extra = ["abstained"] * options.abstain
+        if shared := sorted({"file", "label", *extra}.intersection(run.classes)):
+            messages.warn(f"Two columns are headed {shared[0]}, as a class has that name.")
         rows = itertools.chain(
             [["file", "label", *run.classes, *extra]],
             (
@@ -104,7 +106,9 @@ def _answers(
             f"{reasons['unfamiliar']:,} unfamiliar."
         )
     if sorter:
-        messages.say(f"Copied {reasons.total():,} images into {sorter.folder}")
+        messages.say(
+            f"Made {sorter.new_copies:,} new copies in {sorter.folder}; earlier ones stay."
+        )
 
 
 def _write_table(

@@ -33,7 +33,7 @@ class Sorter:
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
         if folder.exists() and not folder.is_dir():
             raise UserError(f"--sort-into: {folder} is a file. Name a folder.")
-        self.folder, self._claimed = folder, set[Path]()
+        self.folder, self.new_copies, self._claimed = folder, 0, set[Path]()
         self._folders: dict[str, str] = {}
         taken = set(_OWN_FOLDERS)
         # A class whose name is plain already keeps it.
@@ -56,6 +56,7 @@ class Sorter:
             if not os.path.lexists(path):
                 with files.atomic(path) as copy:
                     copy.write(content)
+                self.new_copies += 1
             elif not (path.is_file() and path.read_bytes() == content):  # else an earlier copy
                 continue
             self._claimed.add(path)

@@ -219,6 +219,11 @@ class TrainedRun:
             if found.task.several:
                 raise UserError("The source gives images several labels or none, and the run one.")
             return numbers[labels]
+        if absent := [name for name in self.classes if name not in found.classes]:
+            messages.warn(
+                f"The source never gives {some(absent)}, so the log loss and the accuracy take it "
+                "that no image has that. If it was just not labelled, go by the other labels' scores."
+            )
         matrix = np.zeros((len(labels), len(self.classes)), np.int8)
         matrix[:, numbers] = labels if found.task.several else np.eye(len(numbers))[labels]
         return matrix

@@ -48,10 +48,10 @@ def examine(expect_cuda: bool) -> Iterator[Finding]:
     if driver and sys.platform == "linux" and not cuda.driver_library_loads():
         yield Finding("libcuda.so.1", "missing", cuda.remedy())
     for name, path in cuda.load_libraries().items():
-        needed = not path and (driver or expect_cuda)
-        yield Finding(
-            name, f"found: {path}" if path else "missing", f"Run {cuda.INSTALL}." * bool(needed)
-        )
+        if path:
+            yield Finding(name, f"found: {path}")
+        elif driver or expect_cuda:
+            yield Finding(name, "missing", f"Run {cuda.INSTALL}.")
 
     if cudnn := cuda.cudnn_version():
         yield Finding("cuDNN", ".".join(map(str, cudnn)))

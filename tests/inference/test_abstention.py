@@ -105,7 +105,11 @@ def test_predict_marks_and_sorts_and_leaves_the_users_files_alone(trained, comma
         "sorted/unfamiliar/odd.png": files["odd.png"],
     }
     assert "unsure" in command(*asked[:3], "--abstain", "--precision", "0.9999").out
-    for wrong in (("--precision", "0.9"), ("--abstain", "--precision", "97")):
+    for wrong in (
+        ("--precision", "0.9"),
+        ("--abstain", "--precision", "97"),
+        ("--sort-into", "s3://a/b"),
+    ):
         assert command(*asked[:3], *wrong)[:2] == (2, "")
 
 

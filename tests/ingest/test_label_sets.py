@@ -45,6 +45,8 @@ FORMS = {
     "bars": (table("label", "|".join), {}),
     "semicolons": (table("label", lambda own: f'"{"; ".join(own)}"'), {}),
     "lists": (table("label", lambda own: f'"{list(own)}"'), {}),
+    "ticks": (table(",".join(NAMES), flags("✓", "")), {}),
+    "lines": (table("label", lambda own: '"' + "\n".join(own) + '"'), {}),
     "spaces": (table("label", " ".join), {"label_separator": "space"}),
     "numbers": (
         table("target", lambda own: "|".join(str(NAMES.index(name)) for name in own)),
@@ -87,6 +89,33 @@ def test_a_cell_that_could_be_one_label_or_two_is_asked_about(tmp_path):
     assert read(tmp_path, text, label_separator="space").classes == ("fox", "red")
     plain = table("label", str, ["red panda", "fox", "red fox"] * 6)
     assert read(tmp_path, plain).classes == ("fox", "red fox", "red panda")
+
+
+BARS, FLAGS = FORMS["bars"][0], FORMS["0 and 1"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        (table("label", ",".join), "line 4: the label scab stands in a column with no heading"),
+        (table("label", "/".join), "label_separator='/'"),
+        (table("label", " + ".join), r"label_separator='\+'"),
+        (BARS.replace("p2.jpg,rust|scab", 'p2.jpg,"rust, scab"'), "Use one separator"),
+        (FLAGS.replace("mite,rust", "rust,rust"), "two columns headed rust"),
+        (FLAGS.replace("p2.jpg,0", "p2.jpg,?"), "not from mite"),
+    ],
+    ids=["unquoted", "slash", "plus", "mixed", "heading twice", "odd cell"],
+)
+def test_a_table_that_would_lose_or_invent_a_label_is_refused(text, error, tmp_path):
+    with pytest.raises(UserError, match=error):
+        read(tmp_path, text)
+
+
+def test_what_is_not_known_never_means_no_in_silence(tmp_path):
+    found = read(tmp_path / "a", BARS.replace("p0.jpg,rust", "p0.jpg,N/A"))
+    assert sets_of(found).keys() == WANTED.keys() - {"p0.jpg"}
+    found = read(tmp_path / "b", FLAGS.replace("p0.jpg,0,1,0", "p0.jpg,0,1,"))
+    assert any("such as in scab. It counts as 0" in note for note in found.manifest["warnings"])
 
 
 def test_a_row_left_blank_among_zeros_is_unlabelled(tmp_path):

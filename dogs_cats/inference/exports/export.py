@@ -42,7 +42,9 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(files.PARTIAL, f".{out.name}.", out.parent) as folder:
         staged = Path(folder, "model")
-        messages.say(f"Converting to {kind}")
+        messages.say(
+            f"Converting to {kind} and checking the result, which can take a minute or two"
+        )
         with devices.quietly():
             predict = _written(classifier, kind, staged, samples.calibration)
             found, seconds = _timed(predict, samples.check)

@@ -16,7 +16,7 @@ from dogs_cats.ingest.tables import class_names, label_lists, odd_labels
 from dogs_cats.ingest.tables.sheets import Row
 from dogs_cats.ingest.tables.table import Table, captured, plain_value
 
-YES, NO = ("1", "true", "yes", "x"), ("0", "-1", "false", "no", "")
+YES, NO = ("1", "true", "yes", "x", "✓", "✔"), ("0", "-1", "false", "no", "")
 """How the cells of a column for one label are spelled."""
 
 
@@ -128,13 +128,12 @@ def _add_table(
     label_columns = [
         table.column(each) for each in ([wanted] if isinstance(wanted, str) else wanted or ())
     ]
-    if isinstance(wanted, str) and not rule.label_pattern and not separator:
-        facts.warnings += odd_labels.check(table, label_columns[0])
-    spellings = set()
+    if isinstance(wanted, str) and not rule.label_pattern:
+        facts.warnings += odd_labels.check(table, label_columns[0], separator)
+    writes_no = False
     if isinstance(wanted, tuple):
-        spellings = {value.lower() for n in label_columns for _, value in table.cells(n)}
-    if {"0", "-1"} <= spellings:
-        facts.warnings.append(f"{table.name} has both 0 and -1 in its label columns. Both mean no.")
+        writes_no = any(cell.lower() in NO for n in label_columns for _, cell in table.cells(n))
+        facts.warnings += odd_labels.check_flags(table, label_columns)
     group = rule.group_column or _if_present(table, data.group_column)
     group_column = table.column(group) if group else None
     split_column = table.column(rule.split_column) if rule.split_column else None
@@ -156,7 +155,8 @@ def _add_table(
                 _set_label(
                     facts, name, label, table, row, join=bool(data.label_separator and separator)
                 )
-            elif label_columns and spellings.isdisjoint(NO):  # else it would have written its zeros
+            # A table that writes its zeros leaves a row blank only if it is not yet labelled.
+            elif label_columns and not writes_no and not any(row.cells[n] for n in label_columns):
                 facts.blanks.add(name)
             split = whole_split if split_column is None else _split(table, row, split_column, rule)
             if split and "{split}" not in (rule.files or ""):

@@ -169,11 +169,11 @@ def alone(family: Family, classes: set[str], is_test: bool, questions: Questions
         return several
     options = family.options([n for n in columns if not several or n not in flags])
     if several and not one_hot:
-        options = (
-            {"Several labels, from the columns of 0 and 1": several}
-            | options
-            | family.options(flags)
+        others = some(family.tables[0].called(n) for n in columns if n not in flags)
+        title = (
+            f"Several labels, from the columns of 0 and 1; not from {others}, for its other values"
         )
+        options = {title: several} | options | family.options(flags)
     if one_hot:
         options = {"Labels from the one-hot columns": one_hot} | options
     if _sheets_could_be_classes(family):

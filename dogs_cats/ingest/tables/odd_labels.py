@@ -1,7 +1,7 @@
 """Cells in a column of labels that are not simply one class each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
@@ -11,20 +11,53 @@ _DITTO = re.compile(r"""["“”〃″]|''|ditto|同上""", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"[?.]+|-+|n\.?a\.?|tbd|todo|null", re.IGNORECASE)
 
 
-def check(table: Table, column: int) -> list[str]:
-    """Warnings about the column. Raises UserError if its cells stand for the one above them."""
+def check(table: Table, column: int, separator: str | None) -> list[str]:
+    """Warnings about a column of labels. Raises UserError if a label is not in its own cell."""
     cells = [plain_value(row.cells[column]) for row in table.rows]
     values, place = set(cells) - {""}, f"{table.name}, column {table.called(column)}"
-    if any(map(_DITTO.fullmatch, values)) or _heads_blocks(cells):
+    if any(map(_DITTO.fullmatch, values)) or (_heads_blocks(cells) and not separator):
         raise UserError(
             f"{place}: a label seems to stand for the rows below it too, by merged cells, blanks or "
             "ditto marks. Write each row's label in its own cell."
         )
+    _check_overflow(table, column, values)
     warnings = []
     if "+" not in values and (unsure := sorted(filter(_PLACEHOLDER.fullmatch, values))):
         warnings.append(
             f"{place}: {some(map(repr, unsure))} each count as a class. If they mean that the label "
-            "is not known, empty those cells."
+            f"is not known, {'delete those rows' if separator else 'empty those cells'}."
+        )
+    return warnings
+
+
+def _check_overflow(table: Table, column: int, values: Collection[str]) -> None:
+    """`a.jpg,rust,scab` under the heading `file,labels` would lose `scab`."""
+    if not table.heading[column] or table.heading[column + 1 : column + 2] != ("",):
+        return
+    for row in table.rows:
+        own, beside = row.cells[column : column + 2]
+        if beside in values and beside != own:
+            raise UserError(
+                f"{table.name}, line {row.line}: the label {beside} stands in a column with no "
+                f'heading. Put all of an image\'s labels in one cell, as "{own},{beside}" with the '
+                "quotes; or, if that column holds something else, give it a heading."
+            )
+
+
+def check_flags(table: Table, columns: Sequence[int]) -> list[str]:
+    """Warnings about columns of 0 and 1. Raises UserError if two have one heading."""
+    headings = [table.heading[n] for n in columns]
+    if twice := [heading for heading in headings if heading and headings.count(heading) > 1]:
+        raise UserError(f"{table.name} has two columns headed {twice[0]}. Rename or remove one.")
+    rows = [[plain_value(row.cells[n]) for n in columns] for row in table.rows]
+    spellings, warnings = {cell for row in rows for cell in row}, []
+    if {"0", "-1"} <= spellings:
+        warnings.append(f"{table.name} has both 0 and -1 in its label columns. Both mean no.")
+    gaps = [row for row in rows if any(row) and not all(row)]
+    if gaps and "0" in spellings:
+        warnings.append(
+            f"{table.name}: {len(gaps):,} rows have an empty cell among their zeros and ones, such "
+            f"as in {headings[gaps[0].index('')]}. It counts as 0. If it is not known, delete the row."
         )
     return warnings
 

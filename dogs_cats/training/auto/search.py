@@ -135,7 +135,10 @@ class _Search:
             return [Plan(number, True, affordable - others_share)]
         seconds = self._clock.seconds(number, wanted if selective else 1)
         remedy = "raise" if self._clock.has_budget else "set"
-        return f"it would take about {seconds:,.0f} s more; to try it, {remedy} model.time_budget_seconds"
+        return (
+            f"it would take about {seconds:,.0f} s more; to try it, {remedy} "
+            "model.time_budget_seconds and add --restart"
+        )
 
     def _try(self, plan: Plan) -> _Tried:
         fitted, labels = self._fitter.fit(plan, self._sample), self._sample.labels

@@ -149,9 +149,8 @@ def test_it_resumes_at_the_right_place_from_its_own_checkpoint_or_without_it(
 @needs_estimator
 def test_pretrained_frozen_stages_stay_frozen(train, tmp_path):
     choice = ("model.name=resnet18", "model.weights=imagenet")
-    train(
-        ESTIMATOR, *choice, "phases.0.train=stage4", "phases.0.image_size=64", "max_train_steps=2"
-    )
+    phase = ("phases.0.train=stage4", "phases.0.image_size=64", "phases.0.freeze_batch_norm=false")
+    train(ESTIMATOR, *choice, *phase, "max_train_steps=2")
     before = load_file(weights_file(load_config("demo", choice).model))
     for name, after in load_file(tmp_path / "run" / "model.safetensors").items():
         assert np.array_equal(after, before[name]) != name.startswith(("layer4", "fc")), name
