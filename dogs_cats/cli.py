@@ -340,6 +340,57 @@ def doctor(
         raise UserError("\n".join(dict.fromkeys(remedies)))
 
 
+Host = Annotated[
+    str, typer.Option(help="The address to listen on; 0.0.0.0 lets other machines in.")
+]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
+
+def _announce(url: str) -> None:
+    print(f"Open {url}", flush=True)
+
+
+@app.command()
+def label(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE [KEY=VALUE]...", help="A folder or an archive of photos."),
+    ],
+    run: Annotated[
+        str | None, typer.Option(help="Review this run's suspects and duplicates.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="The CSV file of decisions.")] = None,
+    config: Annotated[str | None, typer.Option(help="The config that you will train.")] = None,
+    port: Port = 8502,
+    host: Host = "127.0.0.1",
+) -> None:
+    """Label photos in a browser, with a model's help."""
+    from dogs_cats import web
+
+    web.require_extra()
+    from dogs_cats.web.label import app, settings
+
+    app.run(settings.of_command(words, config, run, labels), host, port, _announce)
+
+
+@app.command()
+def serve(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
+    precision: Annotated[
+        float | None, typer.Option(metavar="P", help="Abstain to get this share right; 0.95.")
+    ] = None,
+    port: Port = 8501,
+    host: Host = "127.0.0.1",
+) -> None:
+    """Answer over HTTP as TensorFlow Serving does, with a page to try photos on."""
+    from dogs_cats import web
+
+    web.require_extra()
+    from dogs_cats.web.serve import app
+
+    app.run(runs, precision, host, port, _announce)
+
+
 def _about_disk(error: OSError) -> str | None:
     place = error.filename or "a file"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

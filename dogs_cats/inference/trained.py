@@ -286,3 +286,14 @@ def predict_each(
         answers = run._answers(Images.loose(good), judge)
         for (name, _), each in zip(chunk, cleaned, strict=True):
             yield name, each if isinstance(each, str) else next(answers)
+
+
+def activation_map(
+    run: TrainedRun, image: bytes, class_number: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels that the run sees of a readable image, and where they speak for that class."""
+    predictor = run._loaded.predictor
+    with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
+        images = Images.loose([cleaning.clean(image, predictor.pixel_range).encoded])
+    pixels, maps = predictor.activation_maps(images, [class_number], run._extractor)
+    return pixels[0], maps[0]

@@ -24,6 +24,8 @@ class Edits:
     corrections: dict[str, str]
     """Labels, by file."""
     warnings: list[str]
+    dropped: list[str]
+    """The files that the corrections mark to be left out."""
 
 
 def read(data: Data) -> Edits:
@@ -37,7 +39,19 @@ def read(data: Data) -> Edits:
                 f"{data.corrections}, line {line}: {file} is {label} here, but "
                 f"{corrections[file]} before. Keep one row."
             )
-    return Edits(sorted({cells[0] for _, cells in excluded}), corrections, warnings)
+    return Edits(sorted({cells[0] for _, cells in excluded}), corrections, warnings, _dropped(data))
+
+
+def _dropped(data: Data) -> list[str]:
+    """`dogs-cats label` marks them in a third column."""
+    if data.corrections is None:
+        return []
+    path = Path(data.corrections).expanduser()
+    found = sheets.read(archives.file_member(path, str(path)), data.encoding)
+    rows = [row.cells for row in found[0].rows] if found else []
+    if not rows or tuple(rows[0][:3]) != ("file", "label", "decision"):
+        return []
+    return sorted(tables.unescaped(cells[0]) for cells in rows if cells[2] == "dropped")
 
 
 def _rows(data: Data, key: str, columns: tuple[str, ...], warnings: list[str]) -> list[sheets.Row]:
@@ -75,6 +89,8 @@ def apply(listing: Listing, edits: Edits, data: Data) -> None:
     listing.warnings += edits.warnings
     if data.corrections:
         _correct(listing, edits.corrections, data)
+    if edits.dropped:
+        _drop(listing, edits.dropped, data)
     if data.exclude:
         _exclude(listing, edits.excluded, data)
     if data.group_pattern:
@@ -106,7 +122,7 @@ def name_classes(listing: Listing, classes: tuple[str, ...] | None) -> None:
     ]
 
 
-def _image_for(file: str, index: ImageIndex, setting: str) -> str | None:
+def image_for(file: str, index: ImageIndex, setting: str) -> str | None:
     """The image that `file` means, written with more or fewer folders or with no extension."""
     if file in index.paths:
         return file
@@ -138,7 +154,7 @@ def _correct(listing: Listing, corrections: dict[str, str], data: Data) -> None:
     several = label_sets.any_sets(item.label for item in listing.items)
     labels, unknown = {}, []
     for file, label in corrections.items():
-        if name := _image_for(file, index, setting):
+        if name := image_for(file, index, setting):
             if several:
                 mark = "|" if "|" in label else listing.label_separator or "|"
                 label = label_lists.parsed(label, mark)
@@ -163,6 +179,19 @@ def _correct(listing: Listing, corrections: dict[str, str], data: Data) -> None:
         else:
             listing.items.append(item)
     listing.reading[0] += f" {data.corrections} changes {changed:,} of them."
+
+
+def _drop(listing: Listing, files: list[str], data: Data) -> None:
+    setting = f"data.corrections ({data.corrections})"
+    index = ImageIndex({item.name: item.name for item in listing.items + listing.spare})
+    names = {file: image_for(file, index, setting) for file in files}
+    if unknown := [file for file, name in names.items() if not name]:
+        listing.warnings.append(f"{setting} drops files that the source lacks: {some(unknown)}.")
+    dropped, reason = set(names.values()), f"is dropped in {data.corrections}"
+    listing.left_out += [
+        {"file": item.name, "reason": reason} for item in listing.items if item.name in dropped
+    ]
+    listing.items = [item for item in listing.items if item.name not in dropped]
 
 
 def _exclude(listing: Listing, files: list[str], data: Data) -> None:

@@ -50,6 +50,7 @@ def prepare_records(
             own_edits = edits.read(data)
             settings = data.model_dump(mode="json", exclude={"source", "sha256"})
             settings |= {"exclude": own_edits.excluded, "corrections": own_edits.corrections}
+            settings |= {"dropped": own_edits.dropped} if own_edits.dropped else {}
             key = cache.key(_CONVERTER_VERSION, locations.fingerprint(paths), settings, purpose)
             folder = out.resolve() if out else cache.folder() / "records" / key
             cache.hold(folder)

@@ -1,0 +1,101 @@
+"""The routes behind the labelling page, and the command that serves them."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Response
+
+from dogs_cats.base import messages
+from dogs_cats.web import site
+from dogs_cats.web.guard import Guard
+from dogs_cats.web.label.book import Change, ConflictError
+from dogs_cats.web.label.session import Json, Session, opened
+from dogs_cats.web.label.settings import Settings
+from dogs_cats.web.label.views import View
+from dogs_cats.web.listener import Announce, Listener
+
+_THUMBNAIL_SIDE, _LARGE_SIDE = 320, 1600
+Text = Annotated[str, Body(embed=True)]
+Files = Annotated[list[str], Body(embed=True)]
+
+
+def run(settings: Settings, host: str, port: int, announce: Announce) -> None:
+    """Serves the page until a stop signal. `announce` is given its address."""
+    with closing(Listener(host, port)) as listener, opened(settings) as session:
+        serve(session, listener, announce)
+
+
+def serve(session: Session, listener: Listener, announce: Announce) -> None:
+    token = None if listener.is_loopback else secrets.token_urlsafe(24)
+    app = Guard(application(session), listener.is_loopback, token)
+    announce(listener.url + f"?token={token}" * bool(token))
+    messages.say(f"Each decision is saved in {session.settings.labels}. Ctrl-C ends the sitting.")
+    try:
+        listener.run(app)
+    finally:
+        if session.book.standing.decided:
+            messages.say(f"To train: {session.train_command}")
+
+
+def application(session: Session) -> FastAPI:
+    def same_photos(key: str) -> None:
+        if key != session.key:
+            raise HTTPException(409, "This tab is from a sitting with other photos. Reload it.")
+
+    app, book = site.with_page("label.html"), session.book
+    routes = APIRouter(prefix="/api", dependencies=[Depends(same_photos)])
+
+    @contextmanager
+    def saving() -> Iterator[None]:
+        try:
+            yield
+        except ConflictError as error:
+            raise HTTPException(409, str(error)) from None
+        except OSError as error:
+            cause = f"{book.file.path} could not be written: {error.strerror}."
+            raise HTTPException(507, f"{cause} Earlier decisions are safe.") from None
+        finally:
+            session.learner.refit()
+
+    @app.get("/api/status")
+    def status() -> Json:
+        return session.status()
+
+    @routes.get("/photo")
+    def photo(file: str, large: bool = False) -> Response:
+        picture = session.picture(file, _LARGE_SIDE if large else _THUMBNAIL_SIDE)
+        return Response(picture, media_type="image/jpeg")
+
+    @routes.post("/page")
+    def page(view: Annotated[View, Body()], name: Text, passed: Files) -> list[Json]:
+        return session.page(view, name, passed)
+
+    @routes.post("/standing")
+    def standing(files: Files) -> list[Json]:
+        return session.standing_of(files)
+
+    @routes.post("/decisions")
+    def decide(changes: Annotated[list[Change], Body(embed=True)]) -> list[Json]:
+        with saving():
+            book.change(changes)
+        return session.standing_of(change.file for change in changes)
+
+    @routes.post("/classes/add")
+    def add_class(name: Text) -> str:
+        with saving():
+            return book.add_class(name)
+
+    @routes.post("/classes/rename")
+    def rename_class(name: Text, to: Text) -> str:
+        with saving():
+            return book.rename_class(name, to)
+
+    @routes.post("/classes/remove")
+    def remove_class(name: Text) -> None:
+        with saving():
+            book.remove_class(name)
+
+    app.include_router(routes)
+    return app

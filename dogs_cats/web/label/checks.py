@@ -1,0 +1,54 @@
+"""How often the suggestions are right, measured on photos drawn at random.
+
+The other labels cannot tell: the photos that teach most are the hardest, and accepted suggestions
+are right by definition. So the sample is the start of one random order of all the photos, up to
+the first that still needs a person's label. Each is predicted by a head that did not see it.
+"""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+
+from dogs_cats.scoring import intervals
+from dogs_cats.web.label.book import Standing
+from dogs_cats.web.label.decisions import WITHOUT_LABEL
+from dogs_cats.web.label.suggesting import Suggestions
+
+FEWEST = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    accuracy: float
+    low: float
+    high: float
+    """With `low`, the 95% interval."""
+    count: int
+
+
+def _eligible(order: Iterable[int], now: Standing, unreadable: Container[int]) -> Iterator[int]:
+    for row in order:
+        if row not in unreadable and (now.labels[row] or now.kinds[row] not in WITHOUT_LABEL):
+            yield row
+
+
+def sample(order: Iterable[int], now: Standing, unreadable: Container[int]) -> list[int]:
+    rows = []
+    for row in _eligible(order, now, unreadable):
+        if row not in now.vouched:
+            break
+        rows.append(row)
+    return rows
+
+
+def wanted(order: Iterable[int], now: Standing, unreadable: Container[int]) -> Iterator[int]:
+    """The photos whose labels would make the sample longer, in turn."""
+    return (row for row in _eligible(order, now, unreadable) if row not in now.vouched)
+
+
+def estimate(rows: Iterable[int], now: Standing, suggestions: Suggestions) -> Estimate | None:
+    """None for a sample of fewer than FEWEST."""
+    scored = [row for row in rows if suggestions.held_out[row]]
+    if len(scored) < FEWEST:
+        return None
+    right = sum(suggestions.label(row) == now.labels[row] for row in scored)
+    return Estimate(right / len(scored), *intervals.wilson(right, len(scored)), len(scored))

@@ -1,0 +1,101 @@
+"""The photos of a source, named and labelled just as `train` will read them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import natural_key, some
+from dogs_cats.config import Data, Rule
+from dogs_cats.ingest import contents, edits, label_sets
+from dogs_cats.ingest.contents import Contents
+from dogs_cats.ingest.items import Item, Listing
+from dogs_cats.ingest.layouts import class_folders, naming, patterns
+from dogs_cats.ingest.sources import locations
+from dogs_cats.ingest.sources.archives import Explorer
+from dogs_cats.ingest.tables import sheets
+
+_NOT_SORTED = re.compile(r"unlabell?ed|unsorted|to[-_ ]?label", re.IGNORECASE)
+_NO_LABELS = (Rule(files="**"),)
+_FROM_SCRATCH = "To label every photo from scratch, add data.layout.files='**'."
+
+
+@dataclass(frozen=True)
+class Collection:
+    photos: list[Item]
+    """Those to label, in the order of their names."""
+    others: list[Item]
+    """Test images and excluded ones. They are never shown, but a renamed class reaches them."""
+    label_numbers: dict[str, int]
+    layout: tuple[Rule, ...] | None
+    """What `train` must be told, if it would not find this reading by itself."""
+
+
+def read(data: Data, explorer: Explorer) -> Collection:
+    """The photos stay readable while `explorer` is open. `data.corrections` is not applied."""
+    found = contents.find(locations.locate(data), data, explorer)
+    listing, layout = _listing(found, data, explorer)
+    if label_sets.any_sets(item.label for item in listing.items):
+        raise UserError(
+            f"{some(data.sources)} gives photos several labels, and this page gives each one class. "
+            "To work on one label, name its column in data.label_column."
+        )
+    excluded = set(edits.read(data.model_copy(update={"corrections": None})).excluded)
+    items = listing.items + [item for item in listing.spare if item.label is None]
+    photos, others = list[Item](), list[Item]()
+    for item in sorted(items, key=lambda item: natural_key(item.name)):
+        (others if item.split == "test" or item.name in excluded else photos).append(item)
+    if not photos:
+        raise UserError(f"{some(data.sources)} holds only test images. {_FROM_SCRATCH}")
+    labelled = sum(item.label is not None for item in photos)
+    messages.say(f"{len(photos):,} photos, of which the source labels {labelled:,}.")
+    if labelled:
+        messages.say(f"{listing.reading[0]} {'' if data.layout else _FROM_SCRATCH}".strip())
+    if others:
+        messages.say(f"{len(others):,} test or excluded images are not shown.")
+    for warning in listing.warnings:
+        messages.warn(warning)
+    return Collection(photos, others, listing.label_numbers, layout)
+
+
+def _listing(
+    found: Contents, data: Data, explorer: Explorer
+) -> tuple[Listing, tuple[Rule, ...] | None]:
+    def by(layout: tuple[Rule, ...] | None) -> Listing:
+        return contents.listing(found, data.model_copy(update={"layout": layout}), explorer.spool)
+
+    if data.layout or not found.images or found.shards or found.parquet_files:
+        return by(data.layout), None
+    try:
+        listing = by(None)
+    except UserError as doubt:
+        if not (layout := _partly_sorted(found)):
+            raise UserError(f"{doubt}\n\n{_FROM_SCRATCH}") from None
+        listing = by(layout)
+        return replace(listing, reading=["Labels: the folders' names."]), layout
+    if _is_one_folder(listing):
+        return by(_NO_LABELS), _NO_LABELS
+    return listing, None
+
+
+def _is_one_folder(listing: Listing) -> bool:
+    """Whether all have one label, which is only the name of a folder that wraps them."""
+    labels = {item.label for item in listing.items + listing.spare}
+    has_table = any("table" in rule for rule in listing.layout)
+    return len(labels) == 1 and not has_table and labels.isdisjoint({None, *class_folders.PETS})
+
+
+def _partly_sorted(found: Contents) -> tuple[Rule, ...] | None:
+    """The layout of plain class folders, beside loose photos or a folder such as `unlabelled`."""
+    paths = [name.split("/") for name in naming.named(found.images)[0]]
+    sorted_paths = [path for path in paths if len(path) > 1 and not _NOT_SORTED.fullmatch(path[0])]
+    folders = sorted({path[0] for path in sorted_paths})
+    if (
+        not 0 < len(sorted_paths) < len(paths)
+        or any(len(path) > 2 for path in sorted_paths)
+        or any(map(class_folders.is_generic, folders))
+        or class_folders.are_batches(set(folders))
+        or any(member.name.lower().endswith(sheets.CSV) for member in found.others)
+    ):
+        return None
+    return tuple(Rule(files=f"{patterns.literal(name)}/*", label=name) for name in folders)

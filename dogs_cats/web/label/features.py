@@ -1,0 +1,75 @@
+"""Features of all the photos, computed a few at a time through the cache that `train` shares."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dogs_cats.base.parallel import parallel_map
+from dogs_cats.config import Config, Pretrained
+from dogs_cats.data import index
+from dogs_cats.ingest import cleaning
+from dogs_cats.ingest.items import Item
+from dogs_cats.models import pretrained
+from dogs_cats.models.arithmetic import unit_length
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.feature_cache import IMAGES_PER_FILE
+from dogs_cats.predictors.predictor import Images
+
+
+@dataclass(frozen=True)
+class Features:
+    """One backbone's. Each row is filled in once, before `known` says so."""
+
+    backbone: str
+    vectors: np.ndarray
+    known: np.ndarray
+    digests: list[bytes | None]
+    unreadable: dict[int, str]
+    """Why, by row."""
+
+    @property
+    def done(self) -> int:
+        return int(self.known.sum()) + len(self.unreadable)
+
+
+def compute(
+    photos: Sequence[Item],
+    order: Sequence[int],
+    urgent: Callable[[], Container[int]],
+    backbone: Pretrained,
+    config: Config,
+    extractor: Extractor,
+) -> Iterator[Features]:
+    """The same `Features` again after each batch. Rows go in `order`, but `urgent` ones first."""
+    phase, count = config.phases[0], len(photos)
+    model = pretrained.initial_model(backbone, ("", ""), config.seed)[0].with_head({})
+    vectors = np.zeros((count, model.backbone.feature_widths[-1]), np.float32)
+    found = Features(backbone.name, vectors, np.zeros(count, bool), [None] * count, {})
+    clean = partial(cleaning.try_item, pixel_range=config.data.pixel_range)
+    waiting, precision = list(order), None
+    while waiting:
+        waiting.sort(key=urgent().__contains__, reverse=True)
+        batch, waiting = waiting[:IMAGES_PER_FILE], waiting[IMAGES_PER_FILE:]
+        rows, encoded = [], []
+        cleaned = parallel_map(clean, [photos[row] for row in batch], chunk_size=8)
+        for row, image in zip(batch, cleaned, strict=True):
+            if isinstance(image, str):
+                found.unreadable[row] = image
+            else:
+                rows.append(row)
+                encoded.append(image.encoded)
+        if rows:
+            # Only images that belong to a split are cached on disk.
+            images = Images(encoded.__getitem__, list(map(index.image_digest, encoded)), "train")
+            if not found.known.any():
+                wanted = phase.frozen_precision
+                precision = extractor.choose_precision(model, phase.views, images, wanted)
+            features = extractor.features(model, phase.views, images, True, precision)
+            vectors[rows] = unit_length(features)
+            for row, digest in zip(rows, images.digests, strict=True):
+                found.digests[row] = digest
+            found.known[rows] = True
+        yield found
+    extractor.forget(model)

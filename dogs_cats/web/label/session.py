@@ -1,0 +1,151 @@
+"""One sitting of `label`: opening it, and what its page is told."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from PIL import Image
+
+from dogs_cats.base import cache, messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
+from dogs_cats.config import Rule
+from dogs_cats.ingest import cleaning, edits
+from dogs_cats.ingest.sources.archives import Explorer
+from dogs_cats.web.label import checks, collection, decisions, review
+from dogs_cats.web.label.book import Book
+from dogs_cats.web.label.decisions import Decision, LabelsFile
+from dogs_cats.web.label.learner import Learner
+from dogs_cats.web.label.review import Review
+from dogs_cats.web.label.settings import Settings
+from dogs_cats.web.label.views import Pick, View, Views
+
+_SECONDS_FOR_A_FIT = 0.2  # if it takes longer, the fit before it chooses the page
+Json = dict[str, Any]
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator["Session"]:
+    data, path = settings.config.data, settings.labels
+    with decisions.claimed(path), Explorer() as explorer:
+        found = collection.read(data.model_copy(update={"corrections": str(path)}), explorer)
+        book = Book(found, LabelsFile(path, [item.name for item in found.photos + found.others]))
+        doubts = review.of_run(settings.run, book.rows) if settings.run else None
+        if data.corrections and data.corrections != str(path):
+            earlier = edits.read(data)
+            book.adopt(
+                {file: Decision(label, "labelled") for file, label in earlier.corrections.items()}
+                | {file: Decision("", "dropped") for file in earlier.dropped}
+            )
+            messages.say(f"{path} takes over the corrections in {data.corrections}.")
+        learner = Learner(book, settings.config)
+        with learner.running():
+            yield Session(settings, found.layout, book, learner, doubts)
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    layout: tuple[Rule, ...] | None
+    book: Book
+    learner: Learner
+    review: Review | None
+
+    @property
+    def key(self) -> str:
+        """By this, a tab that is left over from other photos on the same port is told apart."""
+        return cache.key(self.settings.config.data.sources, str(self.settings.labels))
+
+    @property
+    def train_command(self) -> str:
+        return self.settings.train_command(self.layout)
+
+    def _views(self, passed: Iterable[str] = ()) -> Views:
+        learner, seed = self.learner, self.settings.config.seed
+        now, rows = self.book.standing, frozenset(map(self._row, passed))
+        return Views(
+            now, learner.order, learner.features, learner.suggestions, self.review, seed, rows
+        )
+
+    def _row(self, file: str) -> int:
+        if file not in self.book.rows:
+            raise UserError(f"The source has no photo {file}.")
+        return self.book.rows[file]
+
+    def status(self) -> Json:
+        # First: these say whether the rest is final, and must not be newer than it.
+        computing, is_fitted = self.learner.computing, self.learner.is_fitted
+        views = self._views()
+        now, found = views.now, views.suggestions
+        estimate = found and checks.estimate(views.checked, now, found)
+        return {
+            "key": self.key,
+            "source": some(self.settings.config.data.sources),
+            "labels_file": str(self.settings.labels),
+            "command": self.train_command,
+            "has_run": self.review is not None,
+            "photos": len(now.labels),
+            "labelled": len(now.labels) - now.counts[None],
+            "classes": [{"name": name, "count": now.counts[name]} for name in now.classes],
+            "waiting": {
+                "teach": len(views.open_rows),
+                "confident": len(views.confident),
+                "suspects": len(views.suspects),
+                "duplicates": len(views.duplicates),
+                "set_aside": len(views.set_aside),
+            },
+            "computing": computing and {"backbone": computing[0], "done": computing[1]},
+            "backbone": views.features and views.features.backbone,
+            "is_fitted": is_fitted,
+            "estimate": estimate and asdict(estimate),
+            "unreadable": len(views.unreadable),
+            "problems": list(self.learner.problems),
+        }
+
+    def page(self, view: View, name: str = "", passed: Iterable[str] = ()) -> list[Json]:
+        if view in ("teach", "confident"):
+            self.learner.wait_for_fit(_SECONDS_FOR_A_FIT)
+        views = self._views(passed)
+        return [self._card(views, pick, view == "suspects") for pick in views.page(view, name)]
+
+    def standing_of(self, files: Iterable[str]) -> list[Json]:
+        views = self._views()
+        return [self._standing(views, self._row(file)) for file in files]
+
+    def _standing(self, views: Views, row: int) -> Json:
+        file = self.book.photos[row].name
+        return {
+            "file": file,
+            "label": views.now.labels[row],
+            "decision": views.now.decided.get(file),
+            "unreadable": views.unreadable.get(row),
+        }
+
+    def _card(self, views: Views, pick: Pick, is_suspect: bool) -> Json:
+        row, found, suggestion = pick.row, views.suggestions, None
+        if is_suspect and self.review:
+            label, probability = self.review.suspects[row]
+            suggestion = {"label": label, "probability": probability, "confident": False}
+        elif found and found.label(row) and pick.reason != "check":  # a check must be unprompted
+            suggestion = {
+                "label": found.label(row),
+                "probability": float(found.probability[row]),
+                "confident": bool(found.confident[row]),
+            }
+        if suggestion and suggestion["label"] not in views.now.classes:
+            suggestion = None
+        about = {"reason": pick.reason, "copies": pick.copies, "suggestion": suggestion}
+        return self._standing(views, row) | about
+
+    def picture(self, file: str, side: int) -> bytes:
+        """A JPEG of the photo as training sees it, at most `side` pixels each way."""
+        photo = self.book.photos[self._row(file)]
+        cleaned = cleaning.try_item(photo, self.settings.config.data.pixel_range)
+        if isinstance(cleaned, str):
+            raise UserError(f"{file} is unreadable: {cleaned}.")
+        image, buffer = Image.open(io.BytesIO(cleaned.encoded)), io.BytesIO()
+        image.thumbnail((side, side))
+        image.convert("RGB").save(buffer, "jpeg", quality=88)
+        return buffer.getvalue()

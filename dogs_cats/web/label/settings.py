@@ -1,0 +1,82 @@
+"""From the words of a `label` command to its settings, and to the `train` command that follows."""
+
+import itertools
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dogs_cats.base import messages
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import some
+from dogs_cats.config import Config, Rule
+from dogs_cats.config.loading import load_config, presets
+from dogs_cats.ingest.sources import archives, locations
+from dogs_cats.runs.folder import RunFolder, finished_run
+from dogs_cats.web.label import decisions
+
+_OVERRIDE = re.compile(r"[a-z_]+(\.\w+)*=")
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Config
+    """Its model and first phase give the features, so that training finds them in the cache."""
+    config_name: str
+    overrides: tuple[str, ...]
+    labels: Path
+    run: RunFolder | None
+
+    def train_command(self, layout: tuple[Rule, ...] | None) -> str:
+        """For a POSIX shell in this working folder. It names a run folder that is still free."""
+        sources = self.config.data.sources
+        name = _name_of(sources[0])
+        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+        ours = {
+            "model_dir": next(path for each in names if not Path(path := f"runs/{each}").exists()),
+            "data.source": sources[0] if len(sources) == 1 else _as_yaml(sources),
+            "data.corrections": str(self.labels),
+        }
+        if layout:
+            ours["data.layout"] = _as_yaml([rule.as_settings() for rule in layout])
+        given = dict(word.split("=", 1) for word in self.overrides)
+        settings = given | ours | {key: given[key] for key in given.keys() & {"model_dir"}}
+        words = (f"{key}={value}" for key, value in settings.items())
+        return shlex.join(["dogs-cats", "train", "--config", self.config_name, *words])
+
+
+def of_command(
+    words: Sequence[str], config_name: str | None, run_path: str | None, labels: Path | None
+) -> Settings:
+    """`words` are sources and overrides. Without a config, it is the run's, or else `auto`."""
+    overrides = tuple(w for w in words if _OVERRIDE.match(w) and not Path(w).exists())
+    sources = tuple(locations.absolute(word) for word in words if word not in overrides)
+    if not sources:
+        raise UserError("Give the photos to label: a folder or an archive.")
+    run = finished_run(run_path) if run_path else None
+    if run and (own := run.read_config().data.sources) != sources:
+        messages.warn(f"{run.path} was trained on {some(own)}. Its photos are matched by name.")
+    config_name = config_name or (str(run.config) if run else "auto")
+    config = load_config(config_name, overrides)
+    if config_name not in presets():
+        config_name = locations.absolute(config_name)
+    earlier = config.data.corrections and Path(config.data.corrections).expanduser().resolve()
+    changes = {"source": sources, "corrections": earlier and str(earlier)}
+    config = config.model_copy(update={"data": config.data.model_copy(update=changes)})
+    locations.check(config.data)
+    if not labels and earlier and decisions.has_our_form(earlier):
+        labels = earlier
+    labels = labels or Path(f"{_name_of(sources[0])}-labels.csv")
+    return Settings(config, config_name, overrides, labels.expanduser().resolve(), run)
+
+
+def _name_of(source: str) -> str:
+    return (
+        re.sub(r"[^\w.-]+", "-", archives.unpacked_name(Path(source).name)).strip(".-") or "photos"
+    )
+
+
+def _as_yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(", ", ": "))

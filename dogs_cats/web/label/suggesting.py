@@ -1,0 +1,81 @@
+"""A head fitted to the labels so far, and what it makes of every photo."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dogs_cats.config import Phase
+from dogs_cats.data import splits
+from dogs_cats.scoring import calibration
+from dogs_cats.scoring.tasks import OneLabel
+from dogs_cats.training import head
+
+CONFIDENT = 0.95
+_LABELS_TO_TRUST = 20  # a calibration on fewer says little
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    """Each array has an entry for every photo. A labelled photo is predicted out of fold."""
+
+    classes: tuple[str, ...]
+    label_count: int
+    best: np.ndarray
+    """The number of the likeliest class, or -1 for a photo that has no features yet."""
+    probability: np.ndarray
+    margin: np.ndarray
+    """The likeliest class's logit, less the next one's."""
+    held_out: np.ndarray
+    """Whether the photo was among the labelled ones."""
+
+    def label(self, row: int) -> str | None:
+        return self.classes[self.best[row]] if self.best[row] >= 0 else None
+
+    @property
+    def is_seasoned(self) -> bool:
+        """Whether it has had enough labels to be confident, or to dispute one."""
+        return self.label_count >= _LABELS_TO_TRUST
+
+    @property
+    def confident(self) -> np.ndarray:
+        return (self.probability >= CONFIDENT) & self.is_seasoned
+
+
+def fit(
+    vectors: np.ndarray,
+    known: np.ndarray,
+    labels: Mapping[int, str],
+    groups: Sequence[Hashable],
+    phase: Phase,
+) -> Suggestions | None:
+    """None until two classes have a label. `known` says which rows of `vectors` are filled in.
+
+    Photos with the same entry in `groups` stay in one fold.
+    """
+    rows = [row for row in sorted(labels) if known[row]]
+    numbers = {name: n for n, name in enumerate(sorted({labels[row] for row in rows}))}
+    firsts: dict[Hashable, int] = {}
+    own_groups = [firsts.setdefault(groups[row], row) for row in rows]
+    if len(numbers) < 2 or len(firsts) < 2:
+        return None
+    truth = np.array([numbers[labels[row]] for row in rows])
+    folds = splits.folds(list(map(str, rows)), truth.tolist(), own_groups, phase.folds, 0)
+    solution = head.solve(vectors[rows], truth, np.array(folds), len(numbers), phase.c_values, None)
+    scale = calibration.fit_scale(solution.out_of_fold_logits, truth, None, solution.learnable)
+
+    logits = vectors @ solution.weights["fc.weight"].T + solution.weights["fc.bias"]
+    logits[rows] = solution.out_of_fold_logits
+    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+    held_out = np.zeros(len(vectors), bool)
+    held_out[rows] = True
+    return Suggestions(
+        classes=tuple(numbers),
+        label_count=len(rows),
+        best=np.where(known, logits.argmax(axis=1), -1),
+        probability=np.where(
+            known, calibration.probabilities(logits, scale, OneLabel()).max(axis=1), 0
+        ),
+        margin=np.where(known, first - second, np.inf),
+        held_out=held_out,
+    )

@@ -1,0 +1,161 @@
+"""Which photos make the next page of each view."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dogs_cats.web.label import checks, choosing
+from dogs_cats.web.label.book import Standing
+from dogs_cats.web.label.features import Features
+from dogs_cats.web.label.review import Review
+from dogs_cats.web.label.suggesting import Suggestions
+
+View = Literal["teach", "confident", "check", "suspects", "duplicates", "class", "set_aside"]
+PAGE_SIZE = 24
+_ASKED_AT_ONCE = 12  # fewer than in other views, so that the head learns between pages
+_LABELS_TO_COVER = 24
+_SHARE_OF_CHECKS = 0.2
+_ENOUGH_CHECKS = 200  # for an interval of about 4 points each way
+
+
+class Pick(NamedTuple):
+    row: int
+    reason: str = ""
+    """Why it is on a page to label: `check`, `cover`, `hard` or `random`."""
+    copies: int | None = None
+    """The number of its set of duplicates."""
+
+
+@dataclass(frozen=True)
+class Views:
+    """Over the state of one moment."""
+
+    now: Standing
+    order: np.ndarray
+    features: Features | None
+    suggestions: Suggestions | None
+    review: Review | None
+    seed: int
+    passed: frozenset[int] = frozenset()
+    """Rows that this view has shown already."""
+
+    def page(self, view: View, name: str = "") -> list[Pick]:
+        """`name` is for the view of one class."""
+        if view == "teach":
+            return self._to_label()
+        if view == "check":
+            return self._checks(PAGE_SIZE)
+        if view == "duplicates":
+            picks: list[Pick] = []
+            for number, rows in self.duplicates.items():
+                if len(picks) < PAGE_SIZE and not self.passed.issuperset(rows):
+                    picks += [Pick(row, copies=number) for row in rows]
+            return picks
+        if view == "confident":
+            return self._first(self._confident_by_class())
+        if view == "suspects":
+            return self._first(self.suspects)
+        if view == "set_aside":
+            return self._first(self.set_aside)
+        return self._first(row for row, label in enumerate(self.now.labels) if label == name)
+
+    def _fresh(self, rows: Iterable[int], count: int) -> list[int]:
+        return list(itertools.islice((row for row in rows if row not in self.passed), count))
+
+    def _first(self, rows: Iterable[int]) -> list[Pick]:
+        return list(map(Pick, self._fresh(rows, PAGE_SIZE)))
+
+    @cached_property
+    def unreadable(self) -> dict[int, str]:
+        return self.features.unreadable.copy() if self.features else {}
+
+    @cached_property
+    def open_rows(self) -> np.ndarray:
+        """The photos that await a label, in random order."""
+        pairs = zip(self.now.labels, self.now.kinds, strict=True)
+        is_open = np.array([label is None and not kind for label, kind in pairs])
+        is_open[list(self.unreadable)] = False
+        return self.order[is_open[self.order]]
+
+    @cached_property
+    def checked(self) -> list[int]:
+        return checks.sample(self.order.tolist(), self.now, self.unreadable)
+
+    @cached_property
+    def confident(self) -> np.ndarray:
+        if not (found := self.suggestions):
+            return self.open_rows[:0]
+        exists = np.array([name in self.now.classes for name in found.classes])
+        return self.open_rows[(found.confident & exists[found.best])[self.open_rows]]
+
+    @cached_property
+    def set_aside(self) -> list[int]:
+        kinds = enumerate(self.now.kinds)
+        return sorted({n for n, k in kinds if k in ("skipped", "dropped")} | set(self.unreadable))
+
+    @cached_property
+    def suspects(self) -> list[int]:
+        """The run's, or else those whose label this page's own head disputes."""
+        rows = list(self.review.suspects) if self.review else []
+        if not self.review and (found := self.suggestions) and found.is_seasoned:
+            best = [found.classes[n] for n in found.best.tolist()]
+            rows = [
+                n for n, own in self.now.vouched.items() if found.held_out[n] and own != best[n]
+            ]
+            rows.sort(key=lambda row: -found.margin[row])
+        return [row for row in rows if self._needs_review(row)]
+
+    @cached_property
+    def duplicates(self) -> dict[int, list[int]]:
+        """The sets that still need a decision, by their number from 1."""
+        return {
+            number: rows
+            for number, rows in enumerate(self.review.duplicates if self.review else (), 1)
+            if sum(self.now.kinds[row] != "dropped" for row in rows) > 1
+            and any(map(self._needs_review, rows))
+        }
+
+    def _needs_review(self, row: int) -> bool:
+        return self.now.kinds[row] not in ("reviewed", "dropped")
+
+    def _checks(self, count: int) -> list[Pick]:
+        rows = checks.wanted(self.order.tolist(), self.now, self.unreadable)
+        return [Pick(row, "check") for row in self._fresh(rows, count)]
+
+    def _confident_by_class(self) -> list[int]:
+        """Of one class, so that an odd one out is easy to see."""
+        rows = np.array(self._fresh(self.confident.tolist(), len(self.confident)), int)
+        if not (found := self.suggestions) or not len(rows):
+            return []
+        rows = rows[found.best[rows] == np.bincount(found.best[rows]).argmax()]
+        return rows[np.argsort(-found.margin[rows], kind="stable")].tolist()
+
+    def _to_label(self) -> list[Pick]:
+        rows = self.open_rows[~np.isin(self.open_rows, list(self.passed))]
+        if not len(rows):
+            return []
+        label_count = len(self.now.vouched)
+        due = min(int(_SHARE_OF_CHECKS * (label_count + _ASKED_AT_ONCE)), _ENOUGH_CHECKS)
+        missing = min(due - len(self.checked), _ASKED_AT_ONCE // 3)
+        picks = self._checks(max(0, missing) if label_count >= _LABELS_TO_COVER else 0)
+        rows = rows[~np.isin(rows, [pick.row for pick in picks])]
+        picks = self._chosen(rows, _ASKED_AT_ONCE - len(picks)) + picks
+        taken = {pick.row for pick in picks}
+        rest = [row for row in rows[: 2 * _ASKED_AT_ONCE].tolist() if row not in taken]
+        return picks + [Pick(row, "random") for row in rest[: _ASKED_AT_ONCE - len(picks)]]
+
+    def _chosen(self, rows: np.ndarray, count: int) -> list[Pick]:
+        if not self.features:
+            return []
+        vectors, known, found = self.features.vectors, self.features.known, self.suggestions
+        if found and len(self.now.vouched) >= _LABELS_TO_COVER:
+            rows = rows[found.best[rows] >= 0]
+            hard = choosing.teaching(vectors, found.margin, rows, count, self.seed)
+            return [Pick(row, "hard") for row in hard]
+        seen = np.array([row for row in self.now.vouched if known[row]], int)
+        typical = choosing.covering(vectors, rows[known[rows]], seen, count, self.seed)
+        return [Pick(row, "cover") for row in typical]

@@ -1,0 +1,26 @@
+// What both pages use. Text only ever enters a page as text nodes, never as HTML.
+
+export const byId = (id) => document.getElementById(id);
+export const count = (number) => number.toLocaleString("en");
+
+// Never 100% for a share that is less than all.
+export const percent = (share) => `${share < 1 ? Math.min(99, Math.round(100 * share)) : 100}%`;
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+// The reply's JSON. Any failure is thrown as an Error whose message is fit to show.
+export async function fetchJson(url, options = {}) {
+  let reply, content;
+  try {
+    reply = await fetch(url, { signal: AbortSignal.timeout(120_000), ...options });
+    content = await reply.json();
+  } catch {
+    throw new Error("The server does not answer. If it has stopped, start it again.");
+  }
+  if (!reply.ok) throw Object.assign(new Error(content.error), { status: reply.status });
+  return content;
+}

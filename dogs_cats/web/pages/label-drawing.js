@@ -1,0 +1,180 @@
+// From the labelling page's state to its elements.
+
+import { byId, count, element, percent } from "./common.js";
+import { photoAddress } from "./label-api.js";
+
+export const CLASS_KEYS = "1234567890";
+const VIEWS = {
+  teach: {
+    title: "To label",
+    empty: "No more photos wait for a label here. The command under “To train” uses what is saved.",
+  },
+  confident: {
+    title: "Confident",
+    about: "Photos that the model is sure of, one class at a time. Correct the odd ones out, then accept the rest with A.",
+    empty: "The model is not sure of any further photo. More labels will teach it.",
+  },
+  check: {
+    title: "Check",
+    about: "Random photos, with no suggestions. Labelling all of them narrows the estimate of accuracy.",
+    empty: "There are no more photos to check.",
+  },
+  suspects: {
+    title: "Suspects",
+    about: "Labels that a model disputes, the most doubtful first. Keep (K), relabel or drop (D) each.",
+    empty: "No more labels are in doubt.",
+  },
+  duplicates: {
+    title: "Duplicates",
+    about: "Photos in one set are copies of each other. Keep (K), relabel or drop (D) each.",
+    empty: "No more duplicates wait for a decision.",
+  },
+  set_aside: {
+    title: "Set aside",
+    about: "Skipped, dropped and unreadable photos. Give one a label, or take its decision back with Delete.",
+    empty: "No more photos are skipped, dropped or unreadable.",
+  },
+  class: { about: "The photos of this class.", empty: "This class has no more photos." },
+};
+const REASONS = {
+  hard: "The model learns most from these. Press a class's key for the framed photo, or Enter for its suggestion.",
+  cover: "These photos cover the collection. Press a class's key for the framed photo.",
+  random: "These are picked at random, as the model has not seen enough photos. Press a class's key for the framed photo.",
+};
+
+export function viewsShown(state) {
+  const hidden = { duplicates: !state.status.has_run, class: state.view !== "class" };
+  return Object.keys(VIEWS).filter((view) => !hidden[view]);
+}
+
+function coloured(node, name, state) {
+  const number = state.classes.indexOf(name);
+  if (number >= 0) node.style.setProperty("--colour", `hsl(${(220 + 137.5 * number) % 360} 65% 34%)`);
+  return node;
+}
+
+// Leaves the elements alone while `content` is the same, so that the keyboard's focus stays.
+function fill(id, content, make) {
+  const node = byId(id), text = JSON.stringify(content);
+  if (node.drawnFrom !== text) node.replaceChildren(...make());
+  node.drawnFrom = text;
+}
+
+export function drawStatus(state) {
+  const { status } = state;
+  fill("source", status.source, () => [element("bdi", { title: status.source }, status.source)]);
+  fill("command", status.command, () => [status.command]);
+  byId("totals").textContent = `${count(status.labelled)} of ${count(status.photos)} photos labelled`;
+  byId("computing").hidden = !status.computing;
+  if (status.computing) {
+    const [bar, words] = byId("computing").children, { backbone, done } = status.computing;
+    Object.assign(bar, { max: status.photos, value: done });
+    words.textContent = done ? `${backbone} has seen ${count(done)} of ${count(status.photos)}.` : `Starting ${backbone}…`;
+  }
+  const problems = [...status.problems];
+  if (status.unreadable) problems.push(`Unreadable files: ${count(status.unreadable)}. See “Set aside”.`);
+  fill("problems", problems, () => problems.map((text) => element("p", { className: "warning note" }, text)));
+  drawClasses(state);
+  drawAccuracy(status);
+  drawViews(state);
+}
+
+function drawClasses(state) {
+  const counts = new Map(state.status.classes.map((each) => [each.name, each.count]));
+  const row = (name, number) => {
+    const key = CLASS_KEYS[number] && element("kbd", {}, CLASS_KEYS[number]);
+    const give = element("button", { className: "give clipped", title: name }, key, " ", name);
+    const browse = element("button", { className: "browse", title: "Browse these" }, count(counts.get(name) ?? 0));
+    give.dataset.give = browse.dataset.browse = name;
+    return element("div", {}, coloured(give, name, state), browse);
+  };
+  const none = element("p", { className: "warning" }, "There are no classes yet. Press C to add one.");
+  fill("classes", [state.classes, [...counts]], () => (state.classes.length ? state.classes.map(row) : [none]));
+  fill("class-names", state.classes, () => state.classes.map((value) => element("option", { value })));
+}
+
+function drawAccuracy({ estimate, backbone }) {
+  fill("accuracy", estimate, () =>
+    estimate
+      ? [element("b", {}, percent(estimate.accuracy)), ` likely ${percent(estimate.low)} to ${percent(estimate.high)}`]
+      : ["Not known yet"]);
+  byId("accuracy-note").textContent = estimate
+    ? `Measured on ${count(estimate.count)} random photos, with ${backbone}. “Check” narrows the range.`
+    : "It takes ten random photos with labels. Some come with each page, and “Check” has more.";
+}
+
+function drawViews(state) {
+  const { waiting } = state.status;
+  const button = (view) => {
+    const number = view in waiting && element("small", {}, count(waiting[view]));
+    const made = element("button", { className: "clipped" }, VIEWS[view].title ?? state.className, number);
+    made.dataset.view = view;
+    made.setAttribute("aria-current", view === state.view);
+    return made;
+  };
+  fill("views", [waiting, state.view, state.className], () => viewsShown(state).map(button));
+}
+
+export function drawPage(state) {
+  const { cards, view } = state, grid = byId("grid");
+  grid.replaceChildren(...cards.map((card, number) => {
+    const broken = () => element("p", { className: "broken" }, `Cannot be shown${card.unreadable ? `: ${card.unreadable}` : ""}`);
+    const image = element("img", { src: photoAddress(card.file), alt: "", draggable: false, onerror: () => image.replaceWith(broken()) });
+    const file = element("span", { className: "file clipped" }, card.file);
+    return element("div", { id: `card-${number}`, className: "card", role: "option", title: card.file }, image, file, element("div"));
+  }));
+  grid.classList.toggle("long", cards.length > 12);
+  grid.hidden = !cards.length;
+  grid.scrollTop = 0;
+  Object.assign(byId("empty"), { hidden: cards.length > 0, textContent: VIEWS[view].empty });
+  byId("about").textContent = cards.length ? VIEWS[view].about ?? REASONS[cards[0].reason] ?? VIEWS.check.about : "";
+  byId("accept").hidden = !["teach", "confident"].includes(view);
+  byId("keep").hidden = ["teach", "confident", "check"].includes(view);
+  drawCards(state);
+}
+
+function stateOf(card, state) {
+  const kind = card.decision?.[1], { suggestion } = card, parts = [];
+  const needsCheck = card.reason === "check" && kind === "accepted"; // its label is only the model's
+  const label = needsCheck ? null : card.label ?? (kind && `(${kind})`);
+  if (card.failed) parts.push(element("span", { className: "unsaved" }, "Not saved"));
+  if (label) {
+    const tick = card.label && kind && kind !== "renamed" && kind !== "skipped" ? "✓ " : "";
+    parts.push(coloured(element("span", { className: "label clipped" }, tick + label), card.label, state));
+  }
+  const isOpen = state.view === "suspects" ? kind !== "reviewed" && kind !== "dropped" : !label;
+  if (suggestion && isOpen && suggestion.label !== card.label) {
+    const className = `guess clipped ${suggestion.confident ? "confident" : ""}`;
+    parts.push(element("span", { className }, `${suggestion.label}? ${percent(suggestion.probability)}`));
+  }
+  if (card.reason === "check" && !label) parts.push(element("span", { className: "guess clipped" }, "random check"));
+  if (card.copies) parts.push(element("span", { className: "copies" }, `set ${card.copies}`));
+  return element("div", { className: "state" }, ...parts);
+}
+
+export function drawCards(state) {
+  state.cards.forEach((card, number) => {
+    const node = byId(`card-${number}`);
+    node.classList.toggle("framed", number === state.framed);
+    node.classList.toggle("aside", Boolean(card.decision && !card.label));
+    node.classList.toggle("saving", Boolean(card.saving));
+    node.classList.toggle("failed", Boolean(card.failed));
+    node.setAttribute("aria-selected", state.selected.has(number));
+    node.lastChild.replaceWith(stateOf(card, state));
+  });
+  byId("grid").setAttribute("aria-activedescendant", `card-${state.framed}`);
+  const card = state.cards[state.framed], large = byId("large");
+  if (!card) large.close();
+  if (large.open) {
+    const image = large.querySelector("img"), address = photoAddress(card.file, true);
+    // A new element, or the last photo would stay in sight until this one has loaded.
+    if (image.getAttribute("src") !== address) image.replaceWith(element("img", { src: address, alt: card.file }));
+    large.querySelector(".caption").replaceChildren(card.file, stateOf(card, state));
+  }
+}
+
+export function drawFailure(text) {
+  for (const node of [byId("failure"), byId("large").querySelector(".failure")]) {
+    Object.assign(node, { textContent: text, hidden: !text });
+  }
+}

@@ -1,0 +1,344 @@
+// What the labelling page does for each key. A card shows only what the server has said is saved.
+
+import { byId, count } from "./common.js";
+import { getStatus, post } from "./label-api.js";
+import { CLASS_KEYS, drawCards, drawFailure, drawPage, drawStatus, viewsShown } from "./label-drawing.js";
+
+const POLL_MILLISECONDS = 1500;
+const state = {
+  status: null,
+  classes: [], // in the order of their keys, which stays as it is while the tab is open
+  view: "teach",
+  className: "", // for the view of one class
+  pages: [], // those of this view so far; `cards` is one of them
+  cards: [],
+  framed: 0,
+  anchor: 0, // where a selection with Shift starts
+  selected: new Set(),
+};
+const undoSteps = [];
+let queue = Promise.resolve(), queued = 0, failures = 0, statusRequests = 0, isTurning = false;
+
+// Requests go one at a time, in the order of the keys that caused them.
+function inTurn(job, failure = "Not saved") {
+  queued += 1;
+  document.querySelector("main").ariaBusy = true;
+  queue = queue.then(job).catch((error) => {
+    failures += 1;
+    drawFailure(`${failure}. ${error.message}`);
+    byId("saved").textContent = failure;
+  }).finally(() => {
+    queued -= 1;
+    document.querySelector("main").ariaBusy = queued > 0;
+    if (!queued) refreshStatus();
+  });
+}
+
+function confirmSaved(text) {
+  if (!state.cards.some((card) => card.failed)) drawFailure("");
+  byId("saved").textContent = text;
+}
+
+async function refreshStatus() {
+  const turn = ++statusRequests;
+  try {
+    const status = await getStatus(), names = status.classes.map((each) => each.name);
+    if (turn !== statusRequests || queued) return; // it may be out of date already
+    state.status = status;
+    state.classes = [...new Set([...state.classes.filter((name) => names.includes(name)), ...names])];
+    drawStatus(state);
+    byId("offline").hidden = true;
+  } catch (error) {
+    Object.assign(byId("offline"), { textContent: error.message, hidden: false });
+  }
+}
+
+// Pages
+
+async function refreshCards(cards) {
+  const saved = await post("standing", { files: cards.map((card) => card.file) });
+  cards.forEach((card, number) => Object.assign(card, saved[number]));
+  drawCards(state);
+}
+
+function show({ view, className, pages, cards }, framed = 0) {
+  Object.assign(state, { view, className, pages, cards, framed, anchor: framed, selected: new Set() });
+  drawPage(state);
+  drawStatus(state);
+  if (!document.querySelector("dialog[open]")) byId("grid").focus();
+}
+
+// Keys are ignored meanwhile, since they would act on photos that are about to leave the screen.
+function turnPage(job) {
+  const failuresBefore = failures;
+  isTurning = true;
+  inTurn(async () => {
+    try {
+      if (failures === failuresBefore) await job(); // else stay, so that the failed save is seen
+    } finally {
+      isTurning = false;
+    }
+  }, "Could not turn the page");
+}
+
+async function fetchPage(view, className, pages) {
+  const cards = await post("page", { view, name: className, passed: pages.flat().map((card) => card.file) });
+  // After the last page, start again, with any photos that were passed without a decision.
+  if (!cards.length && pages.length && view === "teach") return fetchPage(view, className, []);
+  drawFailure("");
+  show({ view, className, pages: [...pages, cards], cards });
+}
+
+const openView = (view, className = "") => turnPage(() => fetchPage(view, className, []));
+
+function stepPage(step) {
+  turnPage(async () => {
+    const cards = state.pages[state.pages.indexOf(state.cards) + step];
+    if (cards) {
+      await refreshCards(cards);
+      show({ ...state, cards });
+    } else if (step > 0) {
+      await fetchPage(state.view, state.className, state.cards.length ? state.pages : []);
+    }
+  });
+}
+
+function stepView(step) {
+  const views = viewsShown(state).filter((view) => view !== "class");
+  openView(views.at((views.indexOf(state.view) + step) % views.length));
+}
+
+// The frame and the selection
+
+function frame(number, extend = false) {
+  if (!state.cards[number]) return;
+  state.framed = number;
+  if (extend) {
+    const [low, high] = [Math.min(state.anchor, number), Math.max(state.anchor, number)];
+    state.selected = new Set([...state.cards.keys()].slice(low, high + 1));
+  } else {
+    state.anchor = number;
+  }
+  drawCards(state);
+  byId(`card-${number}`).scrollIntoView({ block: "nearest" });
+}
+
+function select(numbers) {
+  state.selected = new Set(numbers);
+  drawCards(state);
+}
+
+function toggle(number) {
+  if (!state.selected.delete(number)) state.selected.add(number);
+  frame(number);
+}
+
+const columns = () => getComputedStyle(byId("grid")).gridTemplateColumns.split(" ").length;
+
+function openLarge() {
+  if (byId("large").open) return byId("large").close();
+  state.selected.clear(); // keys must act on the photo that is in sight
+  byId("large").showModal();
+  drawCards(state);
+}
+
+// Decisions
+
+async function save(cards, decisions) {
+  const changes = cards.map((card, n) => ({ file: card.file, before: card.decision, after: decisions[n] }));
+  try {
+    const saved = await post("decisions", { changes });
+    cards.forEach((card, number) => Object.assign(card, saved[number], { failed: false }));
+  } catch (error) {
+    cards.forEach((card) => (card.failed = true));
+    if (error.status === 409) await refreshCards(cards);
+    throw error;
+  } finally {
+    drawCards(state);
+  }
+}
+
+// `decisionFor` gives a card's [label, kind]; null to take its decision back; or undefined to leave it.
+function decide(decisionFor, numbers = state.selected.size ? [...state.selected] : [state.framed]) {
+  if (!state.cards.length) return;
+  const place = { ...state }, chosen = numbers.map((number) => state.cards[number]);
+  chosen.forEach((card) => (card.saving = true));
+  state.selected = new Set();
+  frame(Math.min(Math.max(...numbers) + 1, state.cards.length - 1));
+  byId("saved").textContent = "Saving…";
+  inTurn(async () => {
+    chosen.forEach((card) => (card.saving = false));
+    const cards = chosen.filter((card) => decisionFor(card) !== undefined);
+    if (!cards.length) {
+      drawCards(state);
+      return confirmSaved("Nothing changed");
+    }
+    const before = cards.map((card) => card.decision), after = cards.map(decisionFor);
+    await save(cards, after);
+    undoSteps.push(async () => {
+      show(place, place.cards.indexOf(cards[0]));
+      cards.forEach((card, number) => (card.decision = after[number]));
+      await save(cards, before);
+      await refreshCards(place.cards);
+    });
+    confirmSaved(`Saved ${cards.length > 1 ? `${count(cards.length)} photos` : cards[0].file}`);
+  });
+}
+
+const isReviewing = () => ["suspects", "duplicates"].includes(state.view);
+
+function give(label) {
+  const kind = isReviewing() ? "reviewed" : "labelled";
+  decide(() => [label, kind]);
+}
+
+function takeSuggestion() {
+  const kind = isReviewing() ? "reviewed" : "labelled", isShown = (card) => state.view === "suspects" || !card.label;
+  decide((card) => (card.suggestion && isShown(card) ? [card.suggestion.label, kind] : undefined));
+}
+
+function acceptPage() {
+  const isOpen = (card) => card.suggestion?.confident && !card.label && !card.decision && !card.failed;
+  decide((card) => (isOpen(card) ? [card.suggestion.label, "accepted"] : undefined), [...state.cards.keys()]);
+}
+
+function undo() {
+  inTurn(async () => {
+    if (!undoSteps.length) return confirmSaved("Nothing to undo");
+    const step = undoSteps.pop();
+    try {
+      await step();
+    } catch (error) {
+      if (![400, 409].includes(error.status)) undoSteps.push(step); // it may work the next time
+      throw error;
+    }
+    confirmSaved("Undone");
+  }, "Not undone");
+}
+
+// Classes
+
+// Calls `use` with the name that was typed, and with the new name if `withNewName`.
+function ask(title, nameTitle, use, withNewName = false) {
+  const dialog = byId("question"), form = dialog.querySelector("form");
+  form.reset();
+  dialog.querySelector("h2").textContent = title;
+  byId("name-title").textContent = nameTitle;
+  byId("second").hidden = !(byId("new-name").required = withNewName);
+  form.onsubmit = (event) => event.submitter.value && use(byId("name").value.trim(), byId("new-name").value);
+  dialog.showModal();
+}
+
+function askForClass(title, use, withNewName = false) {
+  ask(title, "The class, or the start of its name", (typed, newName) => {
+    const starting = state.classes.filter((name) => name.toLowerCase().startsWith(typed.toLowerCase()));
+    const whole = starting.filter((name) => name.length === typed.length);
+    const found = state.classes.includes(typed) ? [typed] : whole.length ? whole : starting;
+    if (found.length === 1) use(found[0], newName);
+    else drawFailure(found.length ? `“${typed}” could be ${found.slice(0, 5).join(" or ")}.` : `No class starts with “${typed}”.`);
+  }, withNewName);
+}
+
+function addClass(typed) {
+  inTurn(async () => {
+    const name = await post("classes/add", { name: typed });
+    state.classes.push(name);
+    undoSteps.push(() => post("classes/remove", { name }));
+    confirmSaved(`Added ${name}`);
+  });
+}
+
+async function rename(old, typed) {
+  const name = await post("classes/rename", { name: old, to: typed });
+  state.classes = state.classes.map((each) => (each === old ? name : each));
+  if (state.className === old) state.className = name;
+  for (const { suggestion } of state.pages.flat()) if (suggestion?.label === old) suggestion.label = name;
+  await refreshCards(state.cards);
+  return name;
+}
+
+function renameClass(old, typed) {
+  inTurn(async () => {
+    const name = await rename(old, typed);
+    undoSteps.push(() => rename(name, old));
+    confirmSaved(`Renamed ${old} to ${name}`);
+  });
+}
+
+// Keys and clicks
+
+const ACTIONS = {
+  arrowleft: (shift) => frame(state.framed - 1, shift),
+  arrowright: (shift) => frame(state.framed + 1, shift),
+  arrowup: (shift) => frame(state.framed - columns(), shift),
+  arrowdown: (shift) => frame(state.framed + columns(), shift),
+  " ": () => byId("large").open || toggle(state.framed),
+  "ctrl+a": () => byId("large").open || select(state.cards.keys()),
+  escape: () => (byId("large").open ? byId("large").close() : select([])),
+  enter: takeSuggestion,
+  a: acceptPage,
+  k: () => decide((card) => (card.label ? [card.label, "reviewed"] : undefined)),
+  s: () => decide((card) => (card.label ? undefined : ["", "skipped"])),
+  d: () => decide(() => ["", "dropped"]),
+  delete: () => decide((card) => (card.decision ? null : undefined)),
+  backspace: () => ACTIONS.delete(),
+  u: undo,
+  "ctrl+z": undo,
+  l: openLarge,
+  n: () => stepPage(1),
+  p: () => stepPage(-1),
+  v: (shift) => stepView(shift ? -1 : 1),
+  c: () => ask("Add a class", "Its name", addClass),
+  r: () => askForClass("Rename a class", renameClass, true),
+  b: () => askForClass("Browse a class", (name) => openView("class", name)),
+  "/": () => askForClass("Give a class", give),
+  t: () => getSelection().selectAllChildren(byId("command")),
+  "?": () => byId("keys").showModal(),
+};
+[...CLASS_KEYS].forEach((key, number) => (ACTIONS[key] = () => state.classes[number] && give(state.classes[number])));
+
+function onKey(event) {
+  const key = (event.ctrlKey || event.metaKey ? "ctrl+" : "") + event.key.toLowerCase();
+  const pressesButton = event.target.matches("button") && [" ", "enter"].includes(key);
+  if (!ACTIONS[key] || event.altKey || pressesButton || byId("question").open || byId("keys").open) return;
+  event.preventDefault();
+  // A key that is held down may move the frame, but must not label a whole row.
+  if (!isTurning && (!event.repeat || key.startsWith("arrow"))) ACTIONS[key](event.shiftKey && !byId("large").open);
+}
+
+function onClick(event) {
+  const card = event.target.closest(".card"), data = event.target.closest("button")?.dataset ?? {};
+  if (isTurning) return;
+  if (card) {
+    const number = [...card.parentNode.children].indexOf(card);
+    if (event.ctrlKey || event.metaKey) {
+      if (!state.selected.size && number !== state.framed) state.selected.add(state.framed);
+      return toggle(number);
+    }
+    if (!event.shiftKey) state.selected.clear();
+    frame(number, event.shiftKey);
+    if (event.detail === 2) openLarge();
+  } else if (event.target.closest("#large")) {
+    byId("large").close();
+  } else if (Object.keys(data).length) {
+    if (event.detail) byId("grid").focus(); // after a mouse click, Enter and Space act on photos again
+    if (data.key) ACTIONS[data.key](false);
+    if (data.give) give(data.give);
+    if (data.browse) openView("class", data.browse);
+    if (data.view) openView(data.view, state.className);
+  }
+}
+
+const pause = () => new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
+
+await refreshStatus();
+while (!state.status) await pause().then(refreshStatus);
+addEventListener("keydown", onKey);
+addEventListener("click", onClick);
+addEventListener("beforeunload", (event) => queued && event.preventDefault());
+addEventListener("focus", () => inTurn(() => refreshCards(state.cards), "Could not refresh"));
+const { has_run: hasRun, waiting, classes, labelled } = state.status;
+if (hasRun) openView(waiting.suspects || !waiting.duplicates ? "suspects" : "duplicates");
+else if (waiting.teach || !labelled) openView("teach");
+else openView("class", classes[0].name);
+for (;;) await pause().then(refreshStatus);

@@ -1,0 +1,77 @@
+// The page on which a person tries a run: each photo is sent alone, and gets a card.
+
+import { byId, count, element, fetchJson } from "./common.js";
+
+const MOST_CLASSES_SHOWN = 8;
+const WHY = {
+  unsure: "The model abstains: it is not sure enough.",
+  unfamiliar: "The model abstains: this is unlike the photos that it trained on.",
+};
+const about = fetchJson("about");
+let queue = Promise.resolve(); // one at a time, so that a large drop does not fill the server's queue
+
+function shares(answer) {
+  const ranked = answer.class_names.map((name, n) => [name, answer.probabilities[n]]).sort((a, b) => b[1] - a[1]);
+  const shown = ranked.filter(([name], n) => n < MOST_CLASSES_SHOWN || answer.labels.includes(name));
+  return element("div", { className: "shares" }, ...shown.flatMap(([name, value]) => [
+    element("span", { className: "clipped", title: name }, name),
+    element("progress", { value, ariaLabel: name }),
+    element("span", { className: "number" }, `${(100 * value).toFixed(1)}%`),
+  ]));
+}
+
+function figure(src, caption) {
+  const words = element("figcaption", { className: "note clipped", title: caption }, caption);
+  return element("figure", {}, element("img", { src, alt: caption }), words);
+}
+
+function described(answer) {
+  const labels = answer.labels.join(", ") || "None of the labels", { seen, map, map_of: mapOf } = answer.pictures;
+  return [
+    element("h2", {}, answer.abstained ? `No answer (its guess: ${labels})` : labels),
+    answer.abstained ? element("p", { className: "warning" }, WHY[answer.abstained]) : "",
+    element("div", { className: "pair" }, figure(seen, "What the model sees"), figure(map, `Evidence for ${mapOf}`)),
+    shares(answer),
+  ];
+}
+
+async function answerFor(file) {
+  const most = (await about).max_body_bytes;
+  if (file.size > most) throw new Error(`The file is over the limit of ${most / 2 ** 20} MiB.`);
+  const body = new FormData();
+  body.append("file", file);
+  return (await fetchJson("predict?maps=true", { method: "POST", body })).predictions[0];
+}
+
+function classify(files) {
+  const cards = [...files].map((file) => {
+    const waiting = element("p", {}, "Working…");
+    queue = queue
+      .then(() => answerFor(file))
+      .then((answer) => waiting.replaceWith(...described(answer)))
+      .catch((error) => waiting.replaceWith(element("p", { className: "failure", role: "alert" }, error.message)));
+    return element("article", {}, element("p", { className: "note clipped", title: file.name }, file.name), waiting);
+  });
+  byId("results").prepend(...cards);
+}
+
+byId("choose").onclick = () => byId("files").click();
+byId("files").onchange = (event) => {
+  classify(event.target.files);
+  event.target.value = "";
+};
+addEventListener("paste", (event) => classify(event.clipboardData.files));
+for (const kind of ["dragover", "dragleave", "drop"]) {
+  addEventListener(kind, (event) => {
+    event.preventDefault();
+    byId("target").classList.toggle("over", kind === "dragover");
+    if (kind === "drop") classify(event.dataTransfer.files);
+  });
+}
+
+const { run, classes, multi_label: several, precision } = await about;
+const more = classes.length > 12 ? ` and ${count(classes.length - 12)} more` : "";
+byId("about").textContent = [
+  `${run} gives a photo ${several ? "any" : "one"} of: ${classes.slice(0, 12).join(", ")}${more}.`,
+  precision ? `It abstains when a photo is unfamiliar or it is unsure, and aims to get ${+(100 * precision).toFixed(2)}% of the rest right.` : "It never abstains.",
+].join(" ");

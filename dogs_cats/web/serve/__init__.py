@@ -1,0 +1,1 @@
+"""`dogs-cats serve`: a run behind HTTP, with a page to try it on."""

@@ -1,0 +1,133 @@
+"""The routes of `serve`, and their limits."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import UploadFile
+
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import printable
+from dogs_cats.inference.trained import load_run
+from dogs_cats.web import guard, site
+from dogs_cats.web.guard import Guard
+from dogs_cats.web.listener import Announce, Listener
+from dogs_cats.web.serve import tf_serving
+from dogs_cats.web.serve.batcher import Batcher
+from dogs_cats.web.serve.model import Model, Prediction, Upload
+
+MAX_IMAGES = 64
+MAX_REQUESTS = 64
+"""Those being received, waiting or at work. With the limit on a body, this bounds the memory."""
+
+
+def run(
+    runs: Sequence[str], precision: float | None, host: str, port: int, announce: Announce
+) -> None:
+    """Serves until a stop signal. `announce` is given the address, once the model is ready."""
+    with closing(Listener(host, port)) as listener:
+        model = Model.warmed_up(load_run(runs), precision)
+        title = printable(" and ".join(Path(each).resolve().name for each in runs))
+        serve(model, title, listener, announce)
+
+
+def serve(model: Model, title: str, listener: Listener, announce: Announce) -> None:
+    batcher = Batcher(model.predict)
+    app = Guard(application(model, title, batcher), listener.is_loopback)
+    with batcher.running():
+        announce(listener.url)
+        listener.run(app)
+
+
+def application(model: Model, title: str, batcher: Batcher[Upload, Prediction | str]) -> FastAPI:
+    app, in_hand = site.with_page("serve.html"), 0
+
+    @contextmanager
+    def admitted() -> Iterator[None]:
+        nonlocal in_hand
+        if in_hand >= MAX_REQUESTS:
+            reason = f"The queue is full, with {MAX_REQUESTS} requests. Try again shortly."
+            raise HTTPException(503, reason, {"Retry-After": "1"})
+        in_hand += 1
+        try:
+            yield
+        finally:
+            in_hand -= 1
+
+    async def predictions(uploads: Sequence[Upload]) -> list[Prediction]:
+        results = await asyncio.wrap_future(batcher.submit(uploads))
+        pairs = zip(uploads, results, strict=True)
+        if faults := [f"{u.name} is unreadable: {r}." for u, r in pairs if isinstance(r, str)]:
+            raise UserError(" ".join(faults))
+        return [each for each in results if not isinstance(each, str)]
+
+    async def predict(request: Request) -> JSONResponse:
+        _check_model(request)
+        with admitted():
+            form, values = tf_serving.read_request(await request.body())
+            _check_count(len(values))
+            named = ((f"{form}[{n}]", value) for n, value in enumerate(values))
+            uploads = [Upload(name, tf_serving.decoded(name, value)) for name, value in named]
+            return JSONResponse(tf_serving.reply(form, await predictions(uploads)))
+
+    async def status(request: Request) -> JSONResponse:
+        _check_model(request)
+        return JSONResponse(tf_serving.STATUS)
+
+    async def metadata(request: Request) -> JSONResponse:
+        _check_model(request)
+        return JSONResponse(tf_serving.metadata(model))
+
+    for path in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
+        app.add_route(f"{path}:predict", predict, ["POST"])
+        app.add_route(f"{path}/metadata", metadata, ["GET"])
+        app.add_route(path, status, ["GET"])
+
+    @app.post("/predict")
+    async def upload(request: Request, maps: bool = False) -> JSONResponse:
+        with admitted():
+            uploads = [Upload(name, content, maps) for name, content in await _files(request)]
+            found = zip(uploads, await predictions(uploads), strict=True)
+            return JSONResponse({"predictions": [{"file": u.name} | each for u, each in found]})
+
+    @app.get("/about")
+    async def about() -> dict[str, Any]:
+        return {
+            "run": title,
+            "classes": model.run.classes,
+            "multi_label": model.run.multi_label,
+            "precision": model.precision,
+            "max_body_bytes": guard.MAX_BODY_BYTES,
+        }
+
+    return app
+
+
+def _check_model(request: Request) -> None:
+    name, version = request.path_params["name"], request.path_params.get("version")
+    if name != tf_serving.NAME or version not in (None, tf_serving.VERSION):
+        raise HTTPException(
+            404, f"The only model here is `{tf_serving.NAME}`, version {tf_serving.VERSION}."
+        )
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise HTTPException(413, f"{count:,} images are over the limit of {MAX_IMAGES} a request.")
+
+
+async def _files(request: Request) -> list[tuple[str, bytes]]:
+    """Those of a form, under any field names; or else the body itself."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return [("body", await request.body())]
+    async with request.form() as form:
+        parts = form.multi_items()
+        _check_count(len(parts))
+        files = [(field, part) for field, part in parts if isinstance(part, UploadFile)]
+        if not files or len(files) < len(parts):
+            raise UserError("Each part of the form must be a file, as in curl -F file=@photo.jpg.")
+        return [(part.filename or field, await part.read()) for field, part in files]

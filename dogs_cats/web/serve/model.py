@@ -1,0 +1,64 @@
+"""A run's answers, in the form that replies carry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dogs_cats.data import images
+from dogs_cats.inference import abstention
+from dogs_cats.inference.trained import Answer, TrainedRun, activation_map, predict_each
+from dogs_cats.report import figures
+
+Prediction = dict[str, Any]
+
+
+class Upload(NamedTuple):
+    name: str
+    """What an error calls it."""
+    content: bytes
+    with_map: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    run: TrainedRun
+    precision: float | None
+    """The share of answers that should be right. None if the run does not abstain."""
+
+    @classmethod
+    def warmed_up(cls, run: TrainedRun, precision: float | None) -> "Model":
+        """With its networks compiled, so that the first request is as quick as any."""
+        if precision is None and run.can_abstain:
+            precision = abstention.DEFAULT_PRECISION
+        model = cls(run, precision)
+        model.predict([Upload("", images.from_pixels(np.zeros((32, 32, 3), np.uint8)), True)])
+        return model
+
+    def predict(self, uploads: Sequence[Upload]) -> list[Prediction | str]:
+        """For each, its prediction or why it is unreadable."""
+        readers = ((each.name, partial(bytes, each.content)) for each in uploads)
+        answers = predict_each(self.run, readers, self.precision is not None, self.precision)
+        return [
+            answer if isinstance(answer, str) else self._prediction(upload, answer)
+            for upload, (_, answer) in zip(uploads, answers, strict=True)
+        ]
+
+    def _prediction(self, upload: Upload, answer: Answer) -> Prediction:
+        classes, likeliest = self.run.classes, int(answer.probabilities.argmax())
+        applies = [int(name in answer.labels) for name in classes]
+        prediction = {
+            "classes": applies if self.run.multi_label else likeliest,
+            "probabilities": answer.probabilities.tolist(),
+            "class_names": classes,
+            "labels": answer.labels,
+        }
+        if self.precision is not None:
+            prediction["abstained"] = answer.abstained
+        if upload.with_map:
+            shown = int(np.argmax(answer.probabilities + applies))  # a label that applies, if any
+            seen, heat = figures.activation_pair(*activation_map(self.run, upload.content, shown))
+            prediction["pictures"] = {"seen": seen, "map": heat, "map_of": classes[shown]}
+        return prediction

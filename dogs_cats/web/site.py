@@ -1,0 +1,38 @@
+"""What both commands' applications share: the page's files, and the form of an error."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import printable
+
+_PAGES = Path(__file__).with_name("pages")
+
+
+def with_page(name: str) -> FastAPI:
+    """An application that shows that page at `/`. Its errors are `{"error": message}`."""
+    app = FastAPI(openapi_url=None)  # the generated documentation loads scripts from the internet
+    app.mount("/pages", StaticFiles(directory=_PAGES))
+    page = (_PAGES / name).read_text("utf-8")
+    app.get("/")(lambda: HTMLResponse(page))
+    for kind in (HTTPException, RequestValidationError, UserError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _as_json)
+    return app
+
+
+async def _as_json(request: Request, error: Exception) -> JSONResponse:
+    status, reason, headers = 500, f"The server failed: {error!r}", None
+    if isinstance(error, HTTPException):
+        status, reason, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        status, reason = 400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+    elif isinstance(error, UserError | ClientDisconnect):
+        status, reason = 400, str(error)
+    return JSONResponse({"error": printable(reason)}, status, headers)

@@ -1,0 +1,141 @@
+"""Which photos `label` shows, what it suggests, and what it says of its own accuracy."""
+
+import shlex
+
+import numpy as np
+import pytest
+from helpers import rows, summary, write_tree
+
+from dogs_cats import UserError
+from dogs_cats.config import Phase
+from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.web.label import checks, choosing, suggesting
+from dogs_cats.web.label.book import Change, Standing
+from dogs_cats.web.label.decisions import Decision
+from dogs_cats.web.label.features import Features
+from dogs_cats.web.label.views import Views
+
+
+def views_of(vectors, labels, kinds=None):
+    count, known = len(vectors), np.ones(len(vectors), bool)
+    kinds = dict.fromkeys(labels, "labelled") | (kinds or {})
+    now = Standing(
+        {},
+        [labels.get(row) for row in range(count)],
+        [kinds.get(row, "") for row in range(count)],
+        ("a", "b"),
+    )
+    fit = suggesting.fit(vectors, known, now.vouched, range(count), Phase(c_values=(10.0,)))
+    return Views(now, np.arange(count), Features("", vectors, known, [], {}), fit, None, 0)
+
+
+def overlapping(count):
+    """Two classes, either side of zero on the first axis, with some errors near it."""
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(count, 4)).astype(np.float32)
+    return vectors, np.where(vectors[:, 0] + random.normal(0, 0.3, count) > 0, "a", "b").tolist()
+
+
+def test_the_first_page_covers_rare_kinds_of_photo_and_the_next_one_the_rest():
+    kinds = np.repeat(np.arange(8), [300, 200, 40, 30, 20, 5, 5, 5])
+    vectors = (np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.01, (605, 8))).astype("f")
+    order = np.random.default_rng(1).permutation(605)
+    assert set(kinds[choosing.covering(vectors, order, order[:0], 8, 0)]) == set(range(8))
+    seen = np.array([0, 300, 500, 540])
+    later = choosing.covering(vectors, order[~np.isin(order, seen)], seen, 4, 0)
+    assert kinds[later].tolist()[0] == 4 and set(kinds[later]) == {4, 5, 6, 7}
+
+
+def test_identical_photos_still_fill_a_page():
+    views = views_of(np.ones((100, 4), np.float32), {})
+    assert len({pick.row for pick in views.page("teach")}) == 12
+
+
+def test_later_pages_are_near_the_boundary_and_confident_ones_far_from_it():
+    vectors, truth = overlapping(2000)
+    views = views_of(vectors, dict(enumerate(truth[:100])))
+    hard, confident = ([pick.row for pick in views.page(v)] for v in ("teach", "confident"))
+    assert len(hard) == 12 and np.abs(vectors[hard, 0]).max() < 0.5
+    assert len({truth[row] for row in confident}) == 1 and len(confident) == 24
+
+
+def test_the_estimate_is_not_moved_by_hard_photos_or_by_accepted_suggestions():
+    vectors, truth = overlapping(4000)
+    labels = {}
+    while len(labels) < 480:
+        labels |= {p.row: truth[p.row] for p in views_of(vectors, labels).page("teach")}
+    views = views_of(vectors, labels)
+    found, estimate = (
+        views.suggestions,
+        checks.estimate(views.checked, views.now, views.suggestions),
+    )
+    real = np.mean([found.label(row) == truth[row] for row in range(4000)])
+    on_all_labels = np.mean([found.label(row) == truth[row] for row in labels])
+    assert on_all_labels < estimate.low < real < estimate.high and estimate.count >= 90
+
+    accepted = {int(row): found.label(row) for row in views.open_rows}
+    after = views_of(vectors, labels | accepted, dict.fromkeys(accepted, "accepted"))
+    assert checks.estimate(after.checked, after.now, after.suggestions) == estimate
+
+
+def test_training_afterwards_computes_no_feature(sitting, tinted, cache, command, monkeypatch):
+    truth = tinted(40)
+    candidates = "[{name: cifar_resnet20, weights: null}, {name: cifar_resnet32, weights: null}]"
+    opened = sitting("photos", f"model={{name: auto, candidates: {candidates}}}")
+    assert opened.status()["backbone"] == "cifar_resnet32"
+    for name in ("red", "blue"):
+        opened.book.add_class(name)
+    labels = list(truth.items())[:30]
+    opened.book.change([Change(file, None, Decision(tint, "labelled")) for file, tint in labels])
+    opened.learner.refit()
+    opened.learner.wait_for_fit(None)
+    cards = opened.page("teach")
+    assert (
+        [card["suggestion"]["label"] for card in cards if card["reason"] == "hard"]
+        == [truth[card["file"]] for card in cards if card["reason"] == "hard"]
+        != []
+    )
+    assert len(rows("labels.csv")) == 31  # and no suggestion
+
+    computed, compute = [], Extractor._computed
+
+    def counted(self, runner, model, view, images, rows):
+        computed.extend(rows)
+        return compute(self, runner, model, view, images, rows)
+
+    monkeypatch.setattr(Extractor, "_computed", counted)
+    words = shlex.split(opened.train_command)[1:]
+    result = command(*words)
+    assert result.status == 0, result.err
+    assert summary(opened.settings.labels.with_name("runs") / "photos")["images"]["train"] == 30
+    assert not computed and "model_dir=runs/photos-2" in opened.train_command
+
+
+def test_without_a_run_its_own_head_finds_a_wrong_label(sitting, tinted, tmp_path):
+    truth = tinted(40) | {"6.jpg": "blue"}
+    table = "file,label\n" + "".join(f"{file},{tint}\n" for file, tint in truth.items())
+    opened = sitting(write_tree(tmp_path / "photos", {"table.csv": table}))
+    (card,) = opened.page("suspects")
+    assert (card["file"], card["suggestion"]["label"]) == ("6.jpg", "red")
+
+
+def test_unreadable_photos_are_set_aside_with_their_cause(sitting, tinted, tmp_path):
+    tinted(3)
+    opened = sitting(write_tree(tmp_path / "photos", {"bad.jpg": "text"}))
+    assert len(opened.page("teach")) == 3
+    assert [(c["file"], c["unreadable"]) for c in opened.page("set_aside")] == [
+        ("bad.jpg", "not an image")
+    ]
+
+
+def test_labelling_goes_on_when_the_model_cannot_be_loaded(sitting, tinted):
+    tinted(20)
+    opened = sitting("photos", "model.weights=missing.safetensors")
+    assert "missing.safetensors does not exist" in opened.status()["problems"][0]
+    assert [card["reason"] for card in opened.page("teach")] == ["random"] * 12
+
+
+def test_a_run_on_other_photos_is_refused(sitting, tinted, trained):
+    tinted(3)
+    with pytest.raises(UserError, match="trained on other photos"):
+        sitting("photos", run=trained)

@@ -1,0 +1,184 @@
+"""What `label` writes, and that `train` reads it as the page shows it."""
+
+import errno
+import os
+import shlex
+
+import pytest
+from helpers import class_files, convert, jpeg, labels_of, rows, write_tree, zipped
+
+from dogs_cats import UserError, load_config
+from dogs_cats.ingest.store import prepare_records
+from dogs_cats.web.label.book import Change, ConflictError
+from dogs_cats.web.label.decisions import Decision
+
+LOOSE = {f"{n}.jpg": jpeg(n) for n in range(8)}
+
+
+def decide(opened, file, label="", kind="labelled"):
+    if label and label not in opened.book.standing.classes:
+        label = opened.book.add_class(label)
+    before = opened.book.standing.decided.get(file)
+    opened.book.change([Change(file, before, Decision(label, kind))])
+
+
+def shown(opened):
+    pairs = zip(opened.book.photos, opened.book.standing.labels, strict=True)
+    return {photo.name: label for photo, label in pairs if label}
+
+
+def records_of(opened):
+    """Those that the page's command trains on."""
+    _, _, _, config, *overrides = shlex.split(opened.train_command)
+    return prepare_records(load_config(config, overrides).data)
+
+
+SOURCES = {
+    "loose": (LOOSE, 0),
+    "in one folder": ({f"my holiday/{name}": data for name, data in LOOSE.items()}, 0),
+    "labelled": (class_files("ant", "bee"), 10),
+    "beside unlabelled": (class_files("ant", "bee", "unlabelled"), 10),
+    "beside a few loose": (class_files("ant", "bee") | {"7.jpg": jpeg(7)}, 10),
+    "beside many loose": (class_files("ant", "bee", count=2) | LOOSE, 4),
+    "half a table": (LOOSE | {"t.csv": "file,label\n0.jpg,ant\n1.jpg,bee\n2.jpg,bee\n"}, 3),
+}
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("kind", SOURCES)
+def test_the_train_command_trains_on_just_the_labels_shown(kind, packed, sitting, tmp_path):
+    files, labelled = SOURCES[kind]
+    source = write_tree(tmp_path, {"it's.zip": zipped(files)}) / "it's.zip"
+    opened = sitting(source if packed else write_tree(tmp_path / "a [1]", files))
+    assert len(shown(opened)) == labelled
+    names = [photo.name for photo in opened.book.photos]
+    assert len(names) == sum(name.endswith(".jpg") for name in files)
+    for name, label in zip(names[-3:], ("ant", "=1+1", "猫, <b>"), strict=True):
+        decide(opened, name, label)
+    decide(opened, names[0], kind="dropped")
+    decide(opened, names[1], kind="skipped")
+    opened.book.add_class("unused")
+    assert names[0] not in shown(opened) and shown(opened)[names[-2]] == "=1+1"
+    assert labels_of(records_of(opened)) == shown(opened)
+
+
+def test_the_file_is_also_a_table_of_labels(sitting, tmp_path):
+    opened = sitting(write_tree(tmp_path / "photos", LOOSE))
+    for n in range(5):
+        decide(opened, f"{n}.jpg", ("cat", "dog")[n % 2])
+    decide(opened, "5.jpg", kind="dropped")
+    opened.book.add_class("unused")
+    assert labels_of(convert(("photos", "labels.csv"))) == shown(opened)
+
+
+def test_dropping_a_photo_converts_the_source_again(sitting, tmp_path):
+    opened = sitting(write_tree(tmp_path / "photos", class_files("ant", "bee")))
+    decide(opened, "ant/0.jpg", "bee")
+    assert "bee/1.jpg" in labels_of(records_of(opened))
+    decide(opened, "bee/1.jpg", kind="dropped")
+    assert "bee/1.jpg" not in labels_of(records_of(opened))
+
+
+def test_a_renamed_class_reaches_the_test_images_and_can_be_renamed_back(sitting, tmp_path):
+    files = class_files("train/ant", "train/bee", "test/ant", "test/bee")
+    opened = sitting(write_tree(tmp_path / "photos", files))
+    assert len(opened.book.photos) == 10
+    assert opened.book.rename_class("ant", " Cats ") == "cat"
+    assert set(labels_of(records_of(opened), "train", "test").values()) == {"cat", "bee"}
+    opened.book.rename_class("cat", "ant")
+    assert rows("labels.csv") == [["file", "label", "decision"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("N/A", "no label"), (" ", "no label"), ("ANT", "already"), ("a\nb", "one line")],
+)
+def test_class_names_that_would_be_misread_are_refused(name, cause, sitting, tmp_path):
+    opened = sitting(write_tree(tmp_path / "photos", class_files("ant", "bee")))
+    with pytest.raises(UserError, match=cause):
+        opened.book.add_class(name)
+
+
+def test_a_later_sitting_has_every_decision_and_class(sitting, stack, tmp_path):
+    source = write_tree(tmp_path / "photos", LOOSE | {"=x;y.jpg": jpeg("x")})
+    before = {path: path.read_bytes() for path in source.iterdir()}
+    first = sitting(source, labels="photos/labels.csv")
+    decide(first, "=x;y.jpg", "-ant")
+    decide(first, "1.jpg", kind="skipped")
+    first.book.add_class("bee")
+    with pytest.raises(UserError, match="Another `dogs-cats label`"):
+        sitting(source, labels="photos/labels.csv")
+    stack.close()
+    assert sitting(source, labels="photos/labels.csv").book.standing == first.book.standing
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_full_disk_changes_neither_the_file_nor_the_labels(sitting, tmp_path, monkeypatch):
+    opened = sitting(write_tree(tmp_path / "photos", LOOSE))
+    decide(opened, "0.jpg", "ant")
+    saved = rows("labels.csv")
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", full)
+        decide(opened, "1.jpg", "ant")
+    assert (rows("labels.csv"), shown(opened)) == (saved, {"0.jpg": "ant"})
+
+
+def test_edits_by_hand_and_rows_about_other_files_are_kept(sitting, tmp_path):
+    write_tree(tmp_path, {"labels.csv": "\ufefffile;label\r\n0;Cats\r\ngone.jpg;dog\r\n"})
+    opened = sitting(write_tree(tmp_path / "photos", LOOSE))
+    decide(opened, "1.jpg", "dog")
+    with (tmp_path / "labels.csv").open("a") as file:
+        file.write("2.jpg,fox,\n")
+    with pytest.raises(ConflictError):
+        opened.book.change([Change("2.jpg", None, Decision("dog", "labelled"))])
+    decide(opened, "3.jpg", "dog")
+    assert {row[0]: row[1] for row in rows("labels.csv")[1:]} == {
+        "0.jpg": "cat",
+        "gone.jpg": "dog",
+        "1.jpg": "dog",
+        "2.jpg": "fox",
+        "3.jpg": "dog",
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("file,label,notes\n0.jpg,ant,mine\n", "other columns"),
+        ("file,label\nelse.jpg,ant\n", "another source's"),
+        ("file,label\n0.jpg,ant\n0.jpg,bee\n", "line 3"),
+        ("file,label,decision\n0.jpg,ant,drop\n", "should be one of"),
+    ],
+)
+def test_a_file_that_is_not_ours_is_refused_and_left_alone(content, cause, sitting, tmp_path):
+    write_tree(tmp_path, {"labels.csv": content})
+    with pytest.raises(UserError, match=cause):
+        sitting(write_tree(tmp_path / "photos", LOOSE))
+    assert (tmp_path / "labels.csv").read_text() == content
+
+
+def test_earlier_corrections_are_carried_over(sitting, tmp_path):
+    table = "file,label,predicted\nant/0.jpg,bee,bee\nant/1.jpg,ant,bee\n"
+    write_tree(tmp_path, {"old.csv": table})
+    source = write_tree(tmp_path / "photos", class_files("ant", "bee"))
+    opened = sitting(source, "data.corrections=old.csv", labels=None)
+    assert rows("photos-labels.csv")[1:] == [["ant/0.jpg", "bee", "labelled"]]
+    assert labels_of(records_of(opened)) == shown(opened)
+
+
+def test_a_source_that_can_be_read_two_ways_is_asked_about(sitting, stack, tmp_path):
+    source = write_tree(tmp_path / "photos", class_files("part_1", "part_2"))
+    with pytest.raises(UserError, match=r"(?s)may only be parts.*data\.layout\.files='\*\*'"):
+        sitting(source)
+    assert not shown(sitting(source, "data.layout.files=**"))
+
+
+def test_several_labels_for_a_photo_are_refused(sitting, tmp_path):
+    table = "file,a,b\n" + "".join(f"{n}.jpg,{n % 2},{n // 4}\n" for n in range(8))
+    source = write_tree(tmp_path / "photos", LOOSE | {"labels.csv": table})
+    with pytest.raises(UserError, match="one class"):
+        sitting(source, "data.label_column=[a,b]")

@@ -1,0 +1,189 @@
+"""The labelling page, in Chromium."""
+
+import errno
+import os
+import shlex
+import shutil
+
+import pytest
+from helpers import jpeg, labels_of, rows, write_tree
+from playwright.sync_api import expect
+
+from dogs_cats import load_config
+from dogs_cats.ingest.store import prepare_records
+
+expect.set_options(timeout=30_000)
+
+
+def saved():
+    return {file: (label, kind) for file, label, kind in rows("labels.csv")[1:] if file}
+
+
+def files(page):
+    page.wait_for_selector(".card")
+    return page.locator(".card .file").all_text_contents()
+
+
+def press(page, *keys):
+    """Then waits until the server has answered them all."""
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+
+
+def answer(page, key, *texts):
+    page.keyboard.press(key)
+    for number, text in enumerate(texts):
+        if number:
+            page.keyboard.press("Tab")
+        page.keyboard.type(text)
+    press(page, "Enter")
+
+
+def test_a_folder_is_labelled_by_keyboard_alone(sitting, address, tinted, tab, screenshot):
+    truth = tinted(90)
+    opened = sitting("photos")
+    page = tab(address(opened))
+    first = files(page)
+    screenshot(page, "label-start")
+    for name in ("red", "blue", "spare"):
+        answer(page, "c", name)
+    press(page, "u")
+    expect(page.locator("#classes .give")).to_have_text(["1 red", "2 blue"])
+
+    press(page, "Shift+ArrowRight", "Shift+ArrowRight")
+    screenshot(page, "label-selection")
+    press(page, "1", "s", "d")
+    assert saved() == dict.fromkeys(first[:3], ("red", "labelled")) | {
+        first[3]: ("", "skipped"),
+        first[4]: ("", "dropped"),
+    }
+    press(page, "n")
+    assert not set(files(page)) & set(first)
+    press(page, "u", "u", "Control+z")
+    assert (files(page), saved()) == (first, {})
+
+    press(page, "l")
+    expect(page.locator("#large img")).to_have_attribute("alt", first[0])
+    answer(page, "/", truth[first[0]][0])
+    expect(page.locator("#large img")).to_have_attribute("alt", first[1])
+    screenshot(page, "label-large")
+    press(page, "Escape", "ArrowLeft", "?")
+    screenshot(page, "label-keys")
+    press(page, "Escape")
+    for _ in range(4):
+        press(page, *("12"[truth[file] == "blue"] for file in files(page)))
+        opened.learner.wait_for_fit(None)
+        press(page, "n")
+    expect(page.locator("#accuracy b")).to_have_text("100%")
+    screenshot(page, "label-suggestions")
+    assert len(saved()) == 48
+
+    press(page, "v")
+    confident = files(page)
+    screenshot(page, "label-confident")
+    press(page, "s", "a")
+    assert {file for file, (_, kind) in saved().items() if kind == "accepted"} == set(confident[1:])
+    assert all(label == truth[file] for file, (label, _) in saved().items() if label)
+
+    answer(page, "r", "bl", "navy")
+    expect(page.locator("#classes .give")).to_have_text(["1 red", "2 navy"])
+    _, _, _, config, *overrides = shlex.split(page.locator("#command").inner_text())
+    assert labels_of(prepare_records(load_config(config, overrides).data)) == {
+        file: truth[file].replace("blue", "navy") for file in saved() if file != confident[0]
+    }
+
+
+def test_a_runs_suspects_and_duplicates_are_reviewed(
+    sitting, address, tinted, tab, screenshot, command, small_model, tmp_path
+):
+    for file, tint in (tinted(40, folder="loose") | {"6.jpg": "blue", "9.jpg": "red"}).items():
+        write_tree(
+            tmp_path / "photos", {f"{tint}/{file}": (tmp_path / "loose" / file).read_bytes()}
+        )
+    shutil.copy("photos/red/0.jpg", "photos/red/copy.jpg")
+    words = ("train", "--config", "auto", "data.source=photos", "model_dir=run", *small_model)
+    assert command(*words).status == 0
+
+    page = tab(address(sitting("photos", run="run")))
+    suspects = files(page)
+    assert set(suspects[:2]) == {"blue/6.jpg", "red/9.jpg"}
+    screenshot(page, "label-suspects")
+    press(page, "Enter", "Enter", "Control+a", "k", "n")
+    expect(page.locator("#empty")).to_have_text("No more labels are in doubt.")
+    screenshot(page, "label-empty")
+    press(page, "v")
+    assert files(page) == ["red/0.jpg", "red/copy.jpg"]
+    press(page, "k", "d")
+    screenshot(page, "label-duplicates")
+
+    assert command(*shlex.split(page.locator("#command").inner_text())[1:]).status == 0
+    labels = {file: label for file, label, *_ in rows("runs/photos/suspects.csv")[1:]}
+    assert (labels["blue/6.jpg"], labels["red/9.jpg"], len(labels)) == ("red", "blue", 40)
+
+
+@pytest.fixture
+def few(sitting, tinted):
+    tinted(4)
+    opened = sitting("photos")
+    for name in ("red", "blue"):
+        opened.book.add_class(name)
+    return opened
+
+
+def test_a_second_tab_and_a_reload_lose_nothing(few, address, tab):
+    url = address(few)
+    one, other = tab(url), tab(url)
+    names = files(one)
+    assert files(other) == names
+    press(one, "1")
+    press(other, "2")
+    expect(other.locator("#failure")).to_contain_text("changed in another tab")
+    expect(other.locator(".card .label")).to_have_text(["✓ red"])
+    press(other, "2")
+    one.reload()
+    assert set(files(one)) == set(names[2:])
+    assert saved() == {names[0]: ("red", "labelled"), names[1]: ("blue", "labelled")}
+
+
+def test_a_failed_save_is_shown_and_never_as_saved(
+    few, address, tab, stack, screenshot, monkeypatch
+):
+    page = tab(address(few))
+    names = files(page)
+    press(page, "1")
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        press(page, "2")
+        expect(page.locator("#failure")).to_contain_text("No space left on device")
+        expect(page.locator(".card .state")).to_have_text(["✓ red", "Not saved", "", ""])
+        screenshot(page, "label-full-disk")
+    press(page, "ArrowLeft", "2")
+    expect(page.locator("#failure")).to_be_hidden()
+
+    stack.close()
+    press(page, "1")
+    expect(page.locator("#failure")).to_contain_text("does not answer")
+    expect(page.locator(".card .state")).to_have_text(["✓ red", "✓ blue", "Not saved", ""])
+    screenshot(page, "label-stopped")
+    assert list(saved()) == names[:2]
+
+
+def test_names_stay_text_and_faults_are_shown(sitting, address, tab, screenshot, tmp_path):
+    name = "<img src=x onerror=alert(1)>&amp; #%41?.jpg"
+    write_tree(tmp_path / "photos", {name: jpeg(0), "bad.jpg": "text"})
+    page = tab(address(sitting("photos", "model.weights=missing.safetensors")))
+    assert set(files(page)) == {name, "bad.jpg"}
+    answer(page, "c", "<b>bold</b>")
+    page.get_by_text(name).click()
+    press(page, "1")
+    expect(page.locator(".card .label")).to_have_text("✓ <b>bold</b>")
+    page.wait_for_function("() => document.querySelector('.card img').naturalWidth > 0")
+    expect(page.locator("#problems")).to_contain_text("missing.safetensors does not exist")
+    expect(page.locator(".broken")).to_have_text("Cannot be shown")
+    page.set_viewport_size({"width": 900, "height": 540})
+    screenshot(page, "label-faults")

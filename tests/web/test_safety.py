@@ -1,0 +1,109 @@
+"""Who may talk to the servers, and how the commands start and end."""
+
+import importlib.util
+import signal
+import socket
+import sys
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+import requests
+from helpers import finish, rows, serving, spawn, write_tree
+
+from dogs_cats.web.listener import Listener
+
+
+@pytest.fixture
+def opened(sitting, tinted):
+    tinted(2)
+    return sitting("photos")
+
+
+def test_another_site_can_neither_read_photos_nor_write_labels(opened, address, tab, tmp_path):
+    url = address(opened)
+
+    class OtherSite(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    script = """async ([api, key]) => {
+      const image = Object.assign(new Image(), {src: `${api}/photo?file=0.jpg&key=${key}`});
+      const post = {method: "POST", mode: "no-cors", body: new Blob(['{"name": "x"}'])};
+      await fetch(`${api}/classes/add?key=${key}`, post).catch(() => {});
+      const tries = await Promise.allSettled([image.decode(), fetch(`${api}/status`)]);
+      return tries.map((each) => each.status);
+    }"""
+    with serving(OtherSite) as other:
+        assert tab(other).evaluate(script, [f"{url}api", opened.key]) == ["rejected"] * 2
+    assert not (tmp_path / "labels.csv").exists()
+    assert tab(url).evaluate(script, [f"{url}api", opened.key]) == ["fulfilled"] * 2
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"Host": "other.example"}, {"Origin": "http://other.example"}, {"Origin": "null"}],
+)
+def test_requests_in_another_sites_name_are_refused(headers, opened, address):
+    add = f"{address(opened)}api/classes/add?key={opened.key}"
+    assert requests.post(add, json={"name": "a"}, headers=headers).status_code == 403
+    assert requests.post(add, json={"name": "b"}).ok and opened.book.standing.classes == ("b",)
+
+
+def test_no_route_reads_a_file_outside_the_source(opened, address, tmp_path):
+    url = address(opened)
+    write_tree(tmp_path, {"outside.jpg": (tmp_path / "photos" / "0.jpg").read_bytes()})
+    for file, status in {
+        "0.jpg": 200,
+        "../outside.jpg": 400,
+        tmp_path / "outside.jpg": 400,
+    }.items():
+        reply = requests.get(f"{url}api/photo", {"file": str(file), "key": opened.key})
+        assert reply.status_code == status
+    assert requests.get(f"{url}pages/..%2Fguard.py").status_code == 404
+    assert requests.get(f"{url}api/photo", {"file": "0.jpg", "key": "old"}).status_code == 409
+
+
+def test_beyond_loopback_label_needs_its_token(opened, address, tab, monkeypatch):
+    monkeypatch.setattr(Listener, "is_loopback", False)
+    url = address(opened)
+    plain, _, token = url.partition("?token=")
+    for route in ("", "api/status", f"api/photo?file=0.jpg&key={opened.key}"):
+        for given in (None, "é", token[:-1]):
+            assert requests.get(plain + route, {"token": given}).status_code == 403
+    tab(url).wait_for_function("() => document.querySelector('.card img')?.naturalWidth > 0")
+
+
+@pytest.mark.parametrize("name", ["label", "serve"])
+def test_a_port_in_use_and_a_missing_extra_are_named(name, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = command(name, tmp_path, "--port", port)
+    assert result.status == 2 and f"Port {port} on 127.0.0.1 is in use" in result.err
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert importlib.util.find_spec("uvicorn") is None
+    result = command(name, tmp_path)
+    assert result.status == 2 and "pip install '.[web]'" in result.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_a_killed_label_keeps_its_decisions_and_the_next_one_ends_cleanly(tinted, tmp_path):
+    tinted(2)
+    labels, no_model = tmp_path / "labels.csv", ("model={name: resnet18, weights: missing}",)
+    for number, stop in enumerate((signal.SIGKILL, signal.SIGHUP)):
+        process = spawn("label", tmp_path / "photos", *no_model, "--labels", labels, "--port", 0)
+        try:
+            url = process.stdout.readline().split()[-1]
+            status = requests.get(f"{url}api/status").json()
+            assert url.startswith("http://127.0.0.1:") and status["waiting"]["teach"] == 2 - number
+            change = {"file": f"{number}.jpg", "before": None, "after": ["", "dropped"]}
+            assert requests.post(
+                f"{url}api/decisions?key={status['key']}", json={"changes": [change]}
+            ).ok
+        finally:
+            process.send_signal(stop)
+            result = finish(process)
+    assert result.status == 143 and "To train: dogs-cats train" in result.err
+    assert [row[0] for row in rows(labels)] == ["file", "0.jpg", "1.jpg"]

@@ -1,0 +1,236 @@
+import base64
+import json
+import signal
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import requests
+from helpers import HEAD, cartoon, encoded, finish, picture, spawn, write_tree
+from PIL import Image
+from playwright.sync_api import expect
+
+from dogs_cats import load_run
+from dogs_cats.web import guard
+from dogs_cats.web.serve import app
+from dogs_cats.web.serve.batcher import Batcher
+from dogs_cats.web.serve.model import Model
+
+PREDICT = "v1/models/default:predict"
+CAT, DOG = (encoded(cartoon(dog, 0)) for dog in (False, True))
+
+
+def b64(content):
+    return {"b64": base64.b64encode(content).decode()}
+
+
+def ask(url, *images):
+    return requests.post(url + PREDICT, json={"instances": list(map(b64, images))})
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return Model.warmed_up(load_run(trained), None)
+
+
+@pytest.fixture(scope="module")
+def url(model, in_a_thread):
+    with in_a_thread(partial(app.serve, model, "demo")) as address:
+        yield address
+
+
+def test_answers_are_those_of_predict_cleaning_included(url, model):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    faint = cartoon(True, 1).convert("RGBA")
+    faint.putalpha(128)
+    images = [CAT, DOG, encoded(cartoon(False, 1), exif=turned), encoded(faint, "tiff")]
+    found = ask(url, *images).json()["predictions"]
+    wanted = model.run.classify(images, abstain=True)
+    for prediction, answer in zip(found, wanted, strict=True):
+        assert prediction == {
+            "classes": answer.probabilities.argmax(),
+            "probabilities": pytest.approx(answer.probabilities.tolist(), abs=1e-6),
+            "class_names": ["cat", "dog"],
+            "labels": list(answer.labels),
+            "abstained": answer.abstained,
+        }
+
+
+def test_every_form_of_request_gives_the_same_answer(url):
+    (wanted,) = ask(url, DOG).json()["predictions"]
+    for value in (
+        {"image_bytes": b64(DOG)},
+        {"b64": base64.encodebytes(DOG).decode()},
+        {"b64": base64.urlsafe_b64encode(DOG).decode().rstrip("=")},
+    ):
+        body = json.dumps({"signature_name": "serving_default", "instances": [value]})
+        reply = requests.post(f"{url}v1/models/default/versions/1:predict", body)
+        assert reply.json() == {"predictions": [wanted]}
+    for inputs in ([b64(DOG)], {"image_bytes": [b64(DOG)]}):
+        outputs = requests.post(url + PREDICT, json={"inputs": inputs}).json()["outputs"]
+        assert outputs == {key: [value] for key, value in wanted.items()}
+    reply = requests.post(f"{url}predict", DOG)
+    assert reply.json() == {"predictions": [{"file": "body"} | wanted]}
+    reply = requests.post(f"{url}predict", files=[("file", ("猫.jpg", CAT)), ("x", ("b", DOG))])
+    assert [each["file"] for each in reply.json()["predictions"]] == ["猫.jpg", "b"]
+
+
+def test_status_and_metadata_describe_the_replies(url):
+    for path in ("v1/models/default", "v1/models/default/versions/1"):
+        assert requests.get(url + path).json()["model_version_status"][0]["state"] == "AVAILABLE"
+        signatures = requests.get(f"{url}{path}/metadata").json()["metadata"]["signature_def"]
+        signature = signatures["signature_def"]["serving_default"]
+        assert list(signature["inputs"]) == ["image_bytes"]
+        assert signature["outputs"].keys() == ask(url, CAT).json()["predictions"][0].keys()
+    for path in ("v1/models/other", "v1/models/default/versions/2"):
+        reply = requests.get(url + path)
+        assert reply.status_code == 404 and "default" in reply.json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        ({"instances": [b64(CAT), b64(DOG[:900])]}, 400, "instances[1] is unreadable: cut short"),
+        ({"instances": [b64(b"")]}, 400, "empty file"),
+        ({"instances": [{"b64": "é!"}]}, 400, "not valid base64"),
+        ({"instances": [[[0, 0, 0]]]}, 400, "an encoded image file; found list"),
+        ({"instances": []}, 400, "one image or more"),
+        ({"instances": [], "inputs": []}, 400, "either"),
+        ({"instances": [b64(CAT)], "signature_name": "other"}, 400, "serving_default"),
+        ({"instances": [b64(b"")] * 65}, 413, "limit of 64"),
+        (CAT, 400, "not JSON"),
+        (b"[" * 100_000, 400, "not JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_is_told_its_cause(body, status, cause, url):
+    reply = requests.post(url + PREDICT, body if isinstance(body, bytes) else json.dumps(body))
+    assert reply.status_code == status and cause in reply.json()["error"]
+
+
+def begun(url, length):
+    """A request whose body is still to be sent."""
+    connection = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60)
+    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
+    connection.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+    return connection
+
+
+def test_a_body_that_is_too_large_or_never_comes_is_refused(url, monkeypatch):
+    with begun(url, guard.MAX_BODY_BYTES + 1) as connection:
+        assert b" 413 " in connection.recv(100)  # before any of it is sent
+    monkeypatch.setattr(guard, "MAX_BODY_BYTES", 5000)
+    assert requests.post(f"{url}predict", iter([bytes(3000)] * 2)).status_code == 413
+    monkeypatch.setattr(guard, "MAX_BODY_SECONDS", 0.05)
+    with begun(url, 10) as connection, connection.makefile("rb") as reply:
+        assert [reply.readline()[9:12] for _ in range(3)] == [b"100", b"", b"408"]
+
+
+def test_waiting_requests_share_a_batch_and_fail_alone(model, in_a_thread, monkeypatch):
+    batches, submitted, gate = [], threading.Semaphore(0), threading.Event()
+    predict, submit = Model.predict, Batcher.submit
+
+    def held(self, uploads):
+        batches.append(len(uploads))
+        assert gate.wait(60)
+        return predict(self, uploads)
+
+    def counted(self, inputs):
+        future = submit(self, inputs)
+        submitted.release()
+        return future
+
+    monkeypatch.setattr(Model, "predict", held)
+    monkeypatch.setattr(Batcher, "submit", counted)
+    monkeypatch.setattr(app, "MAX_REQUESTS", 5)
+    images = [CAT, DOG, b"text", CAT, DOG]
+    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(5) as pool:
+        replies = pool.map(partial(ask, url), images)
+        assert all(submitted.acquire(timeout=60) for _ in images)
+        refused = ask(url, CAT)
+        gate.set()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        for image, reply in zip(images, replies, strict=True):
+            if image == b"text":
+                assert reply.status_code == 400
+            else:
+                found = reply.json()["predictions"][0]["probabilities"]
+                assert found == pytest.approx(model.run.predict(image)[0], abs=1e-6)
+        assert len(batches) <= 2 and sum(batches) == 5 and ask(url, CAT).ok
+
+
+def test_a_crash_in_a_batch_fails_only_the_request_that_caused_it():
+    batcher = Batcher(lambda numbers: [1 / number for number in numbers])
+    futures = [batcher.submit(numbers) for numbers in ([1, 2], [0], [4])]
+    with batcher.running():
+        pass
+    assert (futures[0].result(), futures[2].result()) == ([1, 0.5], [0.25])
+    assert "ZeroDivisionError" in str(futures[1].exception())
+
+
+def test_a_blend_of_runs_with_several_labels(train, in_a_thread, tmp_path):
+    table, files = "file,red,blue\n", {}
+    for n in range(48):
+        tint = Image.new("RGB", (40, 32), (255 * (n % 2), 0, 255 * (n // 2 % 2)))
+        files[f"{n}.jpg"] = encoded(Image.blend(picture(n), tint, 0.8))
+        table += f"{n}.jpg,{n % 2},{n // 2 % 2}\n"
+    source = write_tree(tmp_path / "photos", files | {"labels.csv": table})
+    assert train(f"data.source={source}", "data.label_column=[red,blue]", HEAD).status == 0
+    run, images = load_run([tmp_path / "run"] * 2), list(files.values())[:4]
+    with in_a_thread(partial(app.serve, Model.warmed_up(run, 0.8), "")) as url:
+        found = ask(url, *images).json()["predictions"]
+    assert [each["labels"] for each in found] == [[], ["red"], ["blue"], ["blue", "red"]]
+    assert [each["classes"] for each in found] == [[0, 0], [0, 1], [1, 0], [1, 1]]
+    assert np.allclose([each["probabilities"] for each in found], run.predict(images), atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_sigterm_finishes_the_request_in_hand(trained):
+    process = spawn("serve", trained, "--port", 0)
+    try:
+        url = process.stdout.readline().split()[-1]
+        with begun(url, len(DOG)) as connection, connection.makefile("rb") as reply:
+            assert b" 100 " in reply.readline()
+            process.send_signal(signal.SIGTERM)
+            with pytest.raises(requests.ConnectionError):
+                for _ in range(600):
+                    requests.get(url)
+                    time.sleep(0.05)
+            connection.sendall(DOG)
+            assert b'"labels":["dog"]' in reply.read()
+        result = finish(process)
+    finally:
+        process.kill()
+    assert result.status == 143 and "Traceback" not in result.err
+
+
+def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screenshot):
+    page = tab(url)
+    expect(page.locator("#about")).to_contain_text("one of: cat, dog")
+    screenshot(page, "serve-empty")
+    strangers = (encoded(picture(seed)) for seed in range(50))
+    odd = next(each for each in strangers if model.run.classify(each, abstain=True)[0].abstained)
+    page.set_input_files("#files", {"name": "<i>.jpg", "mimeType": "image/jpeg", "buffer": DOG})
+    script = """([kind, bytes]) => {
+      const data = new DataTransfer();
+      data.items.add(new File([new Uint8Array(bytes)], kind));
+      dispatchEvent(kind == "drop"
+        ? new DragEvent(kind, {dataTransfer: data}) : new ClipboardEvent(kind, {clipboardData: data}));
+    }"""
+    page.evaluate(script, ["drop", list(odd)])
+    page.evaluate(script, ["paste", list(b"text")])
+    pasted, dropped, chosen = (page.locator("article").nth(n) for n in range(3))
+    expect(pasted).to_contain_text("paste is unreadable: not an image", timeout=30_000)
+    expect(dropped).to_contain_text("The model abstains")
+    expect(chosen.locator("h2")).to_have_text("dog")
+    expect(chosen).to_contain_text("<i>.jpg")
+    expect(chosen).to_contain_text(f"{model.run.predict(DOG)[0, 1]:.1%}")
+    page.wait_for_function("() => [...document.images].filter(i => i.naturalWidth).length == 4")
+    screenshot(page, "serve-answers")
