@@ -5,7 +5,7 @@ FROM ${BASE}
 
 # native or estimator
 ARG ENGINE=native
-# Separated by spaces. An empty value gives a far smaller image, for the CPU alone.
+# Separated by spaces; `web` is always added. An empty value gives a far smaller image, for the CPU alone.
 ARG EXTRAS=cuda
 
 ENV PATH=/opt/venv/bin:${PATH} \
@@ -15,7 +15,7 @@ WORKDIR /opt/dogs_cats
 COPY pyproject.toml constraints.txt constraints-estimator.txt ./
 COPY scripts/requirements.py scripts/
 RUN python3 -m venv /opt/venv \
-    && python scripts/requirements.py "${ENGINE}" "${EXTRAS}" > requirements.txt \
+    && python scripts/requirements.py "${ENGINE}" "web ${EXTRAS}" > requirements.txt \
     && pip install --no-cache-dir -r requirements.txt
 
 COPY README.md ./
@@ -32,6 +32,8 @@ ENV HOME=/cache \
     HF_HOME=/cache/huggingface \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 VOLUME ["/data", "/runs", "/cache"]
+# For `serve` and `label`, which need --host 0.0.0.0 to be reached from outside.
+EXPOSE 8501 8502
 USER 1000
 # From here, a preset's runs/NAME is in the /runs volume.
 WORKDIR /

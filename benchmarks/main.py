@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import answers, auto, fine_tuning, reuse, solver
+from benchmarks import answers, auto, fine_tuning, reuse, solver, web
 from benchmarks.contest import TUNED, Figures, contest, python_of, ratio, run, stepper
 from benchmarks.photos import log_loss, pack
 from dogs_cats.base.parallel import core_count
@@ -172,6 +172,10 @@ def main() -> None:
         "head": solver.head,
         "finetune": fine_tuning.gains,
         "finetune-costs": fine_tuning.costs,
+        "label-choice": web.choice,
+        "label-pages": web.pages,
+        "serve": web.throughput,
+        "serve-memory": web.memory,
     }
     known = [*by_model, *others]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)

@@ -359,7 +359,7 @@ def label(
     run: Annotated[
         str | None, typer.Option(help="Review this run's suspects and duplicates.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="The CSV file of decisions.")] = None,
+    labels: Annotated[Path | None, _written("The CSV file of decisions.")] = None,
     config: Annotated[str | None, typer.Option(help="The config that you will train.")] = None,
     port: Port = 8502,
     host: Host = "127.0.0.1",

@@ -92,7 +92,7 @@ def tinted(tmp_path):
     return write
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 
