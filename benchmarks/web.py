@@ -63,7 +63,9 @@ def choice(photos: Path, repeats: int) -> None:
                 book.change([Change(f, None, Decision(f.split("/")[0], "labelled")) for f in files])
                 opened.learner.refit()
                 opened.learner.wait_for_fit(None)
-            estimate = opened.status()["estimate"]
+            estimate, suggested = opened.status()["estimate"], opened.learner.suggestions
+        assert suggested
+        sure = np.flatnonzero(suggested.confident & ~suggested.held_out).tolist()
         both, phase = np.concatenate([test_vectors, vectors]), opened.settings.config.phases[0]
 
         def accuracy(rows: Any) -> float:
@@ -78,8 +80,10 @@ def choice(photos: Path, repeats: int) -> None:
         return {
             "100 our way": ours,
             **at_random,
-            "estimated": estimate["accuracy"],
-            "in range": covered,
+            "the page's estimate": estimate["accuracy"],
+            "its range holds the test accuracy": covered,
+            "share of the rest that is confident": len(sure) / (len(truth) - 100),
+            "right among those": statistics.mean(suggested.label(n) == truth[n] for n in sure),
         }
 
     found = [one_seed() for _ in range(_SEEDS)]
@@ -95,7 +99,9 @@ def choice(photos: Path, repeats: int) -> None:
 def _server(*words: object, **variables: str) -> Iterator[tuple[int, int]]:
     """The port and the process of `dogs-cats WORDS`, on loopback."""
     command = [sys.executable, "-m", "dogs_cats", *map(str, words), "--port", "0"]
-    with subprocess.Popen(command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             assert process.stdout
             yield urlsplit(process.stdout.readline().split()[-1]).port or 0, process.pid

@@ -178,7 +178,8 @@ def _correct(listing: Listing, corrections: dict[str, str], data: Data) -> None:
             listing.leave_out(item, f"has no label in {data.corrections}")
         else:
             listing.items.append(item)
-    listing.reading[0] += f" {data.corrections} changes {changed:,} of them."
+    effect = f"changes {changed:,} of them" if classes else f"labels {changed:,} images"
+    listing.reading[0] += f" {data.corrections} {effect}."
 
 
 def _drop(listing: Listing, files: list[str], data: Data) -> None:

@@ -59,6 +59,16 @@ def test_later_pages_are_near_the_boundary_and_confident_ones_far_from_it():
     assert len({truth[row] for row in confident}) == 1 and len(confident) == 24
 
 
+def test_a_wrong_label_is_a_suspect_and_the_hard_photos_are_not():
+    vectors, truth = overlapping(2000)
+    hard = np.argsort(np.abs(vectors[:, 0]))[:60].tolist()
+    clear = int(vectors[:, 0].argmax())
+    labels = {row: truth[row] for row in [*range(100), *hard]} | {clear: "b"}
+    views = views_of(vectors, labels)
+    assert sum(views.suggestions.label(row) != truth[row] for row in hard) > 15
+    assert views.suspects[0] == clear and not set(views.suspects) & set(hard)
+
+
 def test_the_estimate_is_not_moved_by_hard_photos_or_by_accepted_suggestions():
     vectors, truth = overlapping(4000)
     labels = {}

@@ -12,8 +12,6 @@ from playwright.sync_api import expect
 from dogs_cats import load_config
 from dogs_cats.ingest.store import prepare_records
 
-expect.set_options(timeout=30_000)
-
 
 def saved():
     return {file: (label, kind) for file, label, kind in rows("labels.csv")[1:] if file}

@@ -215,9 +215,14 @@ def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screen
     page = tab(url)
     expect(page.locator("#about")).to_contain_text("one of: cat, dog")
     screenshot(page, "serve-empty")
-    strangers = (encoded(picture(seed)) for seed in range(50))
-    odd = next(each for each in strangers if model.run.classify(each, abstain=True)[0].abstained)
-    page.set_input_files("#files", {"name": "<i>.jpg", "mimeType": "image/jpeg", "buffer": DOG})
+
+    def first(images, abstained):
+        answers = model.run.classify(images, abstain=True)
+        return images[[bool(answer.abstained) for answer in answers].index(abstained)]
+
+    dog = first([encoded(cartoon(True, seed)) for seed in range(20)], abstained=False)
+    odd = first([encoded(picture(seed)) for seed in range(20)], abstained=True)
+    page.set_input_files("#files", {"name": "<i>.jpg", "mimeType": "image/jpeg", "buffer": dog})
     script = """([kind, bytes]) => {
       const data = new DataTransfer();
       data.items.add(new File([new Uint8Array(bytes)], kind));
@@ -227,10 +232,10 @@ def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screen
     page.evaluate(script, ["drop", list(odd)])
     page.evaluate(script, ["paste", list(b"text")])
     pasted, dropped, chosen = (page.locator("article").nth(n) for n in range(3))
-    expect(pasted).to_contain_text("paste is unreadable: not an image", timeout=30_000)
+    expect(pasted).to_contain_text("paste is unreadable: not an image")
     expect(dropped).to_contain_text("The model abstains")
     expect(chosen.locator("h2")).to_have_text("dog")
     expect(chosen).to_contain_text("<i>.jpg")
-    expect(chosen).to_contain_text(f"{model.run.predict(DOG)[0, 1]:.1%}")
+    expect(chosen).to_contain_text(f"{model.run.predict(dog)[0, 1]:.1%}")
     page.wait_for_function("() => [...document.images].filter(i => i.naturalWidth).length == 4")
     screenshot(page, "serve-answers")

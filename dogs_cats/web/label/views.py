@@ -20,6 +20,7 @@ _ASKED_AT_ONCE = 12  # fewer than in other views, so that the head learns betwee
 _LABELS_TO_COVER = 24
 _SHARE_OF_CHECKS = 0.2
 _ENOUGH_CHECKS = 200  # for an interval of about 4 points each way
+_SURE_TO_DISPUTE = 0.75  # photos are asked about for being hard, so a mere other guess is common
 
 
 class Pick(NamedTuple):
@@ -102,10 +103,9 @@ class Views:
         """The run's, or else those whose label this page's own head disputes."""
         rows = list(self.review.suspects) if self.review else []
         if not self.review and (found := self.suggestions) and found.is_seasoned:
-            best = [found.classes[n] for n in found.best.tolist()]
-            rows = [
-                n for n, own in self.now.vouched.items() if found.held_out[n] and own != best[n]
-            ]
+            sure = np.flatnonzero(found.held_out & (found.probability >= _SURE_TO_DISPUTE))
+            labels = self.now.vouched
+            rows = [row for row in sure.tolist() if labels.get(row) not in (None, found.label(row))]
             rows.sort(key=lambda row: -found.margin[row])
         return [row for row in rows if self._needs_review(row)]
 

@@ -49,7 +49,7 @@ export function viewsShown(state) {
 
 function coloured(node, name, state) {
   const number = state.classes.indexOf(name);
-  if (number >= 0) node.style.setProperty("--colour", `hsl(${(220 + 137.5 * number) % 360} 65% 34%)`);
+  if (number >= 0) node.style.setProperty("--colour", `hsl(${(265 + 137.5 * number) % 360} 65% 34%)`);
   return node;
 }
 
@@ -147,7 +147,7 @@ function stateOf(card, state) {
     const className = `guess clipped ${suggestion.confident ? "confident" : ""}`;
     parts.push(element("span", { className }, `${suggestion.label}? ${percent(suggestion.probability)}`));
   }
-  if (card.reason === "check" && !label) parts.push(element("span", { className: "guess clipped" }, "random check"));
+  if (card.reason === "check" && !label && state.view !== "check") parts.push(element("span", { className: "guess clipped" }, "random check"));
   if (card.copies) parts.push(element("span", { className: "copies" }, `set ${card.copies}`));
   return element("div", { className: "state" }, ...parts);
 }

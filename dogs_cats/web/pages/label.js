@@ -267,6 +267,11 @@ function renameClass(old, typed) {
 
 // Keys and clicks
 
+function selectCommand() {
+  getSelection().selectAllChildren(byId("command"));
+  byId("command").scrollIntoView({ block: "nearest" });
+}
+
 const ACTIONS = {
   arrowleft: (shift) => frame(state.framed - 1, shift),
   arrowright: (shift) => frame(state.framed + 1, shift),
@@ -292,7 +297,7 @@ const ACTIONS = {
   r: () => askForClass("Rename a class", renameClass, true),
   b: () => askForClass("Browse a class", (name) => openView("class", name)),
   "/": () => askForClass("Give a class", give),
-  t: () => getSelection().selectAllChildren(byId("command")),
+  t: selectCommand,
   "?": () => byId("keys").showModal(),
 };
 [...CLASS_KEYS].forEach((key, number) => (ACTIONS[key] = () => state.classes[number] && give(state.classes[number])));
