@@ -26,7 +26,7 @@ function figure(src, caption) {
 }
 
 function described(answer) {
-  const labels = answer.labels.join(", ") || "None of the labels", { seen, map, map_of: mapOf } = answer.pictures;
+  const labels = answer.labels.join(", ") || "no label", { seen, map, map_of: mapOf } = answer.pictures;
   return [
     element("h2", {}, answer.abstained ? `No answer (its guess: ${labels})` : labels),
     answer.abstained ? element("p", { className: "warning" }, WHY[answer.abstained]) : "",

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from dogs_cats.base import cache
 
@@ -14,18 +14,21 @@ Output = TypeVar("Output")
 _FULL_BATCH = 64
 
 
+class _Request(NamedTuple):
+    inputs: Sequence
+    future: Future
+
+
 class Batcher(Generic[Input, Output]):
     """It never waits for a batch to fill: the next is whatever arrived during the last."""
 
     def __init__(self, work: Callable[[Sequence[Input]], Sequence[Output]]) -> None:
         """`work` gives an output for each input. Only one thread ever calls it."""
         self._work = work
-        self._waiting: queue.SimpleQueue[tuple[Sequence[Input], Future] | None] = (
-            queue.SimpleQueue()
-        )
+        self._waiting: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None ends it
 
     def submit(self, inputs: Sequence[Input]) -> Future[Sequence[Output]]:
-        self._waiting.put((inputs, future := Future[Sequence[Output]]()))
+        self._waiting.put(_Request(inputs, future := Future[Sequence[Output]]()))
         return future
 
     @contextmanager
@@ -41,24 +44,27 @@ class Batcher(Generic[Input, Output]):
 
     def _keep_working(self) -> None:
         with cache.holding():
-            is_last = False
-            while not is_last:
-                batch, size = [], 0
-                while not batch or (size < _FULL_BATCH and not self._waiting.empty()):
-                    if is_last := (request := self._waiting.get()) is None:
-                        break
-                    if request and request[1].set_running_or_notify_cancel():
-                        batch.append(request)
-                        size += len(request[0])
-                if batch:
-                    self._answer(batch)
+            while batch := self._next_batch():
+                self._answer(batch)
 
-    def _answer(self, batch: list[tuple[Sequence[Input], Future]]) -> None:
+    def _next_batch(self) -> list[_Request]:
+        """Waits for one request, and adds those that are waiting too. Empty once all are done."""
+        batch, size = list[_Request](), 0
+        while not batch or (size < _FULL_BATCH and not self._waiting.empty()):
+            if (request := self._waiting.get()) is None:
+                self._waiting.put(None)  # for the next call to find
+                break
+            if request.future.set_running_or_notify_cancel():
+                batch.append(request)
+                size += len(request.inputs)
+        return batch
+
+    def _answer(self, batch: list[_Request]) -> None:
         try:
-            outputs = iter(self._work([each for inputs, _ in batch for each in inputs]))
+            outputs = iter(self._work([each for request in batch for each in request.inputs]))
         except BaseException as error:
             if len(batch) == 1:
-                batch[0][1].set_exception(RuntimeError(repr(error)))
+                batch[0].future.set_exception(RuntimeError(repr(error)))
             else:  # one at a time, so that only the request at fault fails
                 for request in batch:
                     self._answer([request])
