@@ -38,7 +38,7 @@ class OpenVinoRunner:
             pixels = _pixels(images, view, row)
             return network(np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels)[0][0]
 
-        with closing(parallel_map(of_row, rows, 2, self._threads)) as computed:
+        with closing(parallel_map(of_row, rows, 1, self._threads)) as computed:
             for features in computed:
                 signals.check()
                 yield features

@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from starlette.datastructures import UploadFile
+from threadpoolctl import threadpool_limits
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import printable
@@ -38,7 +39,8 @@ def run(
 def serve(model: Model, title: str, listener: Listener, announce: Announce) -> None:
     batcher = Batcher(model.predict)
     app = Guard(application(model, title, batcher), listener.is_loopback)
-    with batcher.running():
+    # NumPy's own threads would spin after each batch's small products, on the network's cores.
+    with threadpool_limits(1, "blas"), batcher.running():
         announce(listener.url)
         listener.run(app)
 
