@@ -1,20 +1,17 @@
 """One sitting of `label`: opening it, and what its page is told."""
 
-import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from PIL import Image
-
 from dogs_cats.base import cache, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Rule
-from dogs_cats.ingest import cleaning, edits
+from dogs_cats.ingest import edits
 from dogs_cats.ingest.sources.archives import Explorer
-from dogs_cats.web.label import checks, collection, decisions, review
+from dogs_cats.web.label import checks, collection, decisions, review, thumbnails
 from dogs_cats.web.label.book import Book
 from dogs_cats.web.label.decisions import Decision, LabelsFile
 from dogs_cats.web.label.learner import Learner
@@ -140,12 +137,5 @@ class Session:
         return self._standing(views, row) | about
 
     def picture(self, file: str, side: int) -> bytes:
-        """A JPEG of the photo as training sees it, at most `side` pixels each way."""
         photo = self.book.photos[self._row(file)]
-        cleaned = cleaning.try_item(photo, self.settings.config.data.pixel_range)
-        if isinstance(cleaned, str):
-            raise UserError(f"{file} is unreadable: {cleaned}.")
-        image, buffer = Image.open(io.BytesIO(cleaned.encoded)), io.BytesIO()
-        image.thumbnail((side, side))
-        image.convert("RGB").save(buffer, "jpeg", quality=88)
-        return buffer.getvalue()
+        return thumbnails.jpeg(photo, side, self.settings.config.data.pixel_range)
