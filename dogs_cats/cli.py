@@ -350,7 +350,7 @@ def _announce(url: str) -> None:
     print(f"Open {url}", flush=True)
 
 
-@app.command()
+@app.command(epilog=_example("label photos"))
 def label(
     words: Annotated[
         list[str],
@@ -373,7 +373,7 @@ def label(
     app.run(settings.of_command(words, config, run, labels), host, port, _announce)
 
 
-@app.command()
+@app.command(epilog=_example("serve runs/photos"))
 def serve(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
     precision: Annotated[

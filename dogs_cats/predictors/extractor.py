@@ -1,6 +1,7 @@
 """From encoded images to features: what is known already, and which runner computes the rest."""
 
 import itertools
+import threading
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
@@ -39,13 +40,17 @@ class Runner(Protocol):
 
 
 class Extractor:
-    """A `precision` of None means TensorFlow. Any other asks for OpenVINO, where that can run."""
+    """A `precision` of None means TensorFlow. Any other asks for OpenVINO, where that can run.
+
+    Several threads may ask for features at once, each of its own `Images`.
+    """
 
     def __init__(self, on: Devices) -> None:
         self.devices = on
         self.seconds_per_image: float | None = None
         """As measured on the last few dozen or more images that were computed."""
         self._openvino = OpenVinoRunners(on.runtime.intra_op_threads)
+        self._setting_up = threading.Lock()
 
     @cached_property
     def _tensorflow(self) -> "TensorFlowRunner":
@@ -77,9 +82,10 @@ class Extractor:
         self._openvino.forget(model)
 
     def _runner(self, model: Model, view: View, precision: FrozenPrecision | None) -> Runner:
-        if precision and self._can_use_openvino:
-            return self._openvino.runner(model, view, precision)
-        return self._tensorflow
+        with self._setting_up:
+            if precision and self._can_use_openvino:
+                return self._openvino.runner(model, view, precision)
+            return self._tensorflow
 
     def features(
         self,

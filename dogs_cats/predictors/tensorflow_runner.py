@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from functools import partial
@@ -29,6 +30,7 @@ class TensorFlowRunner:
     def __init__(self, on: Devices) -> None:
         self.devices = on
         self._networks: dict[Backbone, _FrozenNetwork] = {}
+        self._in_use = threading.Lock()  # or another thread could put in another model's weights
 
     def batch_size(self, view: View) -> int:
         """For each device. A CPU does best on what fits its cache, and a GPU on a lot."""
@@ -40,8 +42,9 @@ class TensorFlowRunner:
         self, model: Model, view: View, images: Images
     ) -> tuple[np.ndarray, np.ndarray]:
         pixels = _pixels(images, view, range(len(images)))
-        maps = self._network(model).network(tf.constant(pixels)).feature_map
-        return pixels, tf.cast(maps, tf.float32).numpy()
+        with self._in_use:
+            maps = self._network(model).network(tf.constant(pixels)).feature_map
+            return pixels, tf.cast(maps, tf.float32).numpy()
 
     def arithmetic(self, view: View) -> list[object]:
         on = self.devices
@@ -81,7 +84,8 @@ class TensorFlowRunner:
 
     def _forward(self, model: Model, view: View, batch: Any) -> np.ndarray:
         smaller = max(1, self.batch_size(view) // 2)
-        with devices.explained(self.devices.hosts, f"runtime.inference_batch_size={smaller}"):
+        remedy = f"runtime.inference_batch_size={smaller}"
+        with self._in_use, devices.explained(self.devices.hosts, remedy):
             network = self._network(model)
             self.devices.hosts.check_signals()
             return network.features(batch, view.flip).numpy()

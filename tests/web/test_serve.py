@@ -149,9 +149,9 @@ def test_waiting_requests_share_a_batch_and_fail_alone(model, in_a_thread, monke
 
     monkeypatch.setattr(Model, "predict", held)
     monkeypatch.setattr(Batcher, "submit", counted)
-    monkeypatch.setattr(app, "MAX_REQUESTS", 5)
-    images = [CAT, DOG, b"text", CAT, DOG]
-    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(5) as pool:
+    monkeypatch.setattr(app, "MAX_REQUESTS", 8)
+    images = [CAT, DOG, b"text", CAT, DOG, DOG, CAT, DOG]
+    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(8) as pool:
         replies = pool.map(partial(ask, url), images)
         assert all(submitted.acquire(timeout=60) for _ in images)
         refused = ask(url, CAT)
@@ -163,7 +163,7 @@ def test_waiting_requests_share_a_batch_and_fail_alone(model, in_a_thread, monke
             else:
                 found = reply.json()["predictions"][0]["probabilities"]
                 assert found == pytest.approx(model.run.predict(image)[0], abs=1e-6)
-        assert len(batches) <= 2 and sum(batches) == 5 and ask(url, CAT).ok
+        assert len(batches) <= 4 and sum(batches) == 8 and ask(url, CAT).ok
 
 
 def test_a_crash_in_a_batch_fails_only_the_request_that_caused_it():
@@ -175,20 +175,24 @@ def test_a_crash_in_a_batch_fails_only_the_request_that_caused_it():
     assert "ZeroDivisionError" in str(futures[1].exception())
 
 
-def test_a_blend_of_runs_with_several_labels(train, in_a_thread, tmp_path):
+def test_a_blend_with_several_labels_answers_two_clients_as_predict(train, in_a_thread, tmp_path):
     table, files = "file,red,blue\n", {}
     for n in range(48):
         tint = Image.new("RGB", (40, 32), (255 * (n % 2), 0, 255 * (n // 2 % 2)))
         files[f"{n}.jpg"] = encoded(Image.blend(picture(n), tint, 0.8))
         table += f"{n}.jpg,{n % 2},{n // 2 % 2}\n"
     source = write_tree(tmp_path / "photos", files | {"labels.csv": table})
-    assert train(f"data.source={source}", "data.label_column=[red,blue]", HEAD).status == 0
-    run, images = load_run([tmp_path / "run"] * 2), list(files.values())[:4]
-    with in_a_thread(partial(app.serve, Model.warmed_up(run, 0.8), "")) as url:
-        found = ask(url, *images).json()["predictions"]
-    assert [each["labels"] for each in found] == [[], ["red"], ["blue"], ["blue", "red"]]
-    assert [each["classes"] for each in found] == [[0, 0], [0, 1], [1, 0], [1, 1]]
+    for seed in (0, 1):  # two sets of weights, which take turns in one network
+        own = (f"seed={seed}", f"model_dir={tmp_path}/{seed}")
+        result = train(f"data.source={source}", "data.label_column=[red,blue]", HEAD, *own)
+        assert result.status == 0, result.err
+    run, images = load_run(tmp_path / "0", tmp_path / "1"), list(files.values())[:16]
+    model = Model.warmed_up(run, 0.8)
+    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(2) as pool:
+        found = [reply.json()["predictions"][0] for reply in pool.map(partial(ask, url), images)]
     assert np.allclose([each["probabilities"] for each in found], run.predict(images), atol=1e-6)
+    assert [each["labels"] for each in found[:4]] == [[], ["red"], ["blue"], ["blue", "red"]]
+    assert [each["classes"] for each in found[:4]] == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

@@ -12,6 +12,7 @@ from dogs_cats.base import cache
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 _FULL_BATCH = 64
+_BATCHES_AT_ONCE = 2  # one uses the cores that the other leaves idle as it starts and ends
 
 
 class _Request(NamedTuple):
@@ -23,9 +24,10 @@ class Batcher(Generic[Input, Output]):
     """It never waits for a batch to fill: the next is whatever arrived during the last."""
 
     def __init__(self, work: Callable[[Sequence[Input]], Sequence[Output]]) -> None:
-        """`work` gives an output for each input. Only one thread ever calls it."""
+        """`work` gives an output for each input. Several threads call it at once."""
         self._work = work
         self._waiting: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()  # None ends it
+        self._taking = threading.Lock()
 
     def submit(self, inputs: Sequence[Input]) -> Future[Sequence[Output]]:
         self._waiting.put(_Request(inputs, future := Future[Sequence[Output]]()))
@@ -34,13 +36,15 @@ class Batcher(Generic[Input, Output]):
     @contextmanager
     def running(self) -> Iterator[None]:
         """All that was submitted inside the block is done by its end."""
-        thread = threading.Thread(target=self._keep_working)
-        thread.start()
+        threads = [threading.Thread(target=self._keep_working) for _ in range(_BATCHES_AT_ONCE)]
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             self._waiting.put(None)
-            thread.join()
+            for thread in threads:
+                thread.join()
 
     def _keep_working(self) -> None:
         with cache.holding():
@@ -50,13 +54,14 @@ class Batcher(Generic[Input, Output]):
     def _next_batch(self) -> list[_Request]:
         """Waits for one request, and adds those that are waiting too. Empty once all are done."""
         batch, size = list[_Request](), 0
-        while not batch or (size < _FULL_BATCH and not self._waiting.empty()):
-            if (request := self._waiting.get()) is None:
-                self._waiting.put(None)  # for the next call to find
-                break
-            if request.future.set_running_or_notify_cancel():
-                batch.append(request)
-                size += len(request.inputs)
+        with self._taking:
+            while not batch or (size < _FULL_BATCH and not self._waiting.empty()):
+                if (request := self._waiting.get()) is None:
+                    self._waiting.put(None)  # for the next call to find
+                    break
+                if request.future.set_running_or_notify_cancel():
+                    batch.append(request)
+                    size += len(request.inputs)
         return batch
 
     def _answer(self, batch: list[_Request]) -> None:
