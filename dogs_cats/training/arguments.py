@@ -16,7 +16,7 @@ def config_of(words: Sequence[str], config_name: str | None) -> Config:
 
     Without `config_name`, it is the `auto` preset, in runs/ under the source's name.
     """
-    overrides = [word for word in words if _is_override(word)]
+    overrides = [word for word in words if is_override(word)]
     sources = tuple(word for word in words if word not in overrides)
     keys = {override.partition("=")[0] for override in overrides}
     if sources and "data.source" in keys:
@@ -42,7 +42,7 @@ def config_of(words: Sequence[str], config_name: str | None) -> Config:
     )
 
 
-def _is_override(word: str) -> bool:
+def is_override(word: str) -> bool:
     """A path or a URL may hold `=` too, as in `year=2024` or `https://host/get?id=1`."""
     key = re.match(r"([\w-][\w.-]*)=", word)
     if not key:

@@ -7,8 +7,9 @@ import shlex
 import pytest
 from helpers import class_files, convert, jpeg, labels_of, rows, write_tree, zipped
 
-from dogs_cats import UserError, load_config
+from dogs_cats import UserError
 from dogs_cats.ingest.store import prepare_records
+from dogs_cats.training.arguments import config_of
 from dogs_cats.web.label.book import Change, ConflictError
 from dogs_cats.web.label.decisions import Decision
 
@@ -29,8 +30,7 @@ def shown(opened):
 
 def records_of(opened):
     """Those that the page's command trains on."""
-    _, _, _, config, *overrides = shlex.split(opened.train_command)
-    return prepare_records(load_config(config, overrides).data)
+    return prepare_records(config_of(shlex.split(opened.train_command)[2:], None).data)
 
 
 SOURCES = {

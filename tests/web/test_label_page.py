@@ -9,8 +9,8 @@ import pytest
 from helpers import jpeg, labels_of, rows, write_tree
 from playwright.sync_api import expect
 
-from dogs_cats import load_config
 from dogs_cats.ingest.store import prepare_records
+from dogs_cats.training.arguments import config_of
 
 
 def saved():
@@ -86,8 +86,8 @@ def test_a_folder_is_labelled_by_keyboard_alone(sitting, address, tinted, tab, s
 
     answer(page, "r", "bl", "navy")
     expect(page.locator("#classes .give")).to_have_text(["1 red", "2 navy"])
-    _, _, _, config, *overrides = shlex.split(page.locator("#command").inner_text())
-    assert labels_of(prepare_records(load_config(config, overrides).data)) == {
+    words = shlex.split(page.locator("#command").inner_text())[2:]
+    assert labels_of(prepare_records(config_of(words, None).data)) == {
         file: truth[file].replace("blue", "navy") for file in saved() if file != confident[0]
     }
 

@@ -1,5 +1,6 @@
 import base64
 import json
+import random
 import signal
 import socket
 import sys
@@ -17,6 +18,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from dogs_cats import load_run
+from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 from dogs_cats.web import guard
 from dogs_cats.web.serve import app
 from dogs_cats.web.serve.batcher import Batcher
@@ -175,7 +177,9 @@ def test_a_crash_in_a_batch_fails_only_the_request_that_caused_it():
     assert "ZeroDivisionError" in str(futures[1].exception())
 
 
-def test_a_blend_with_several_labels_answers_two_clients_as_predict(train, in_a_thread, tmp_path):
+def test_a_blend_with_several_labels_answers_three_clients_as_predict(
+    train, in_a_thread, tmp_path, monkeypatch
+):
     table, files = "file,red,blue\n", {}
     for n in range(48):
         tint = Image.new("RGB", (40, 32), (255 * (n % 2), 0, 255 * (n // 2 % 2)))
@@ -187,10 +191,18 @@ def test_a_blend_with_several_labels_answers_two_clients_as_predict(train, in_a_
         result = train(f"data.source={source}", "data.label_column=[red,blue]", HEAD, *own)
         assert result.status == 0, result.err
     run, images = load_run(tmp_path / "0", tmp_path / "1"), list(files.values())[:16]
-    model = Model.warmed_up(run, 0.8)
-    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(2) as pool:
+    model, wanted, take = Model.warmed_up(run, 0.8), run.predict(images), TensorFlowRunner._network
+
+    def slowly(*arguments):
+        """Gives the other batch time to put in the other model's weights."""
+        network = take(*arguments)
+        time.sleep(random.uniform(0, 0.04))
+        return network
+
+    monkeypatch.setattr(TensorFlowRunner, "_network", slowly)
+    with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(3) as pool:
         found = [reply.json()["predictions"][0] for reply in pool.map(partial(ask, url), images)]
-    assert np.allclose([each["probabilities"] for each in found], run.predict(images), atol=1e-6)
+    assert np.allclose([each["probabilities"] for each in found], wanted, atol=1e-6)
     assert [each["labels"] for each in found[:4]] == [[], ["red"], ["blue"], ["blue", "red"]]
     assert [each["classes"] for each in found[:4]] == [[0, 0], [0, 1], [1, 0], [1, 1]]
 

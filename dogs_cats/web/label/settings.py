@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import Config, Rule
 from dogs_cats.config.loading import load_config, presets
-from dogs_cats.ingest.sources import archives, locations
+from dogs_cats.ingest.sources import locations
 from dogs_cats.runs.folder import RunFolder, finished_run
+from dogs_cats.training.arguments import is_override
 from dogs_cats.web.label import decisions
-
-_OVERRIDE = re.compile(r"[a-z_]+(\.\w+)*=")
 
 
 @dataclass(frozen=True)
@@ -32,29 +30,29 @@ class Settings:
     def train_command(self, layout: tuple[Rule, ...] | None) -> str:
         """For a POSIX shell in this working folder. It names a run folder that is still free."""
         sources = self.config.data.sources
-        name = _name_of(sources[0])
+        name = locations.short_name(sources[0])
         names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-        ours = {
-            "model_dir": next(path for each in names if not Path(path := f"runs/{each}").exists()),
-            "data.source": sources[0] if len(sources) == 1 else _as_yaml(sources),
-            "data.corrections": str(self.labels),
-        }
+        free = next(path for each in names if not Path(path := f"runs/{each}").exists())
+        settings = {"model_dir": free} | dict(word.split("=", 1) for word in self.overrides)
+        settings["data.corrections"] = str(self.labels)
         if layout:
-            ours["data.layout"] = _as_yaml([rule.as_settings() for rule in layout])
-        given = dict(word.split("=", 1) for word in self.overrides)
-        settings = given | ours | {key: given[key] for key in given.keys() & {"model_dir"}}
+            rules = [rule.as_settings() for rule in layout]
+            settings["data.layout"] = json.dumps(rules, ensure_ascii=False)
+        config = [] if self.config_name == "auto" else ["--config", self.config_name]
         words = (f"{key}={value}" for key, value in settings.items())
-        return shlex.join(["dogs-cats", "train", "--config", self.config_name, *words])
+        return shlex.join(["dogs-cats", "train", *sources, *config, *words])
 
 
 def of_command(
     words: Sequence[str], config_name: str | None, run_path: str | None, labels: Path | None
 ) -> Settings:
     """`words` are sources and overrides. Without a config, it is the run's, or else `auto`."""
-    overrides = tuple(w for w in words if _OVERRIDE.match(w) and not Path(w).exists())
+    overrides = tuple(filter(is_override, words))
     sources = tuple(locations.absolute(word) for word in words if word not in overrides)
-    if not sources:
-        raise UserError("Give the photos to label: a folder or an archive.")
+    if not sources or any(word.startswith("data.source=") for word in overrides):
+        raise UserError(
+            "Give the photos to label as a folder or an archive: `dogs-cats label photos`."
+        )
     run = finished_run(run_path) if run_path else None
     if run and (own := run.read_config().data.sources) != sources:
         messages.warn(f"{run.path} was trained on {some(own)}. Its photos are matched by name.")
@@ -63,20 +61,9 @@ def of_command(
     if config_name not in presets():
         config_name = locations.absolute(config_name)
     earlier = config.data.corrections and Path(config.data.corrections).expanduser().resolve()
-    changes = {"source": sources, "corrections": earlier and str(earlier)}
-    config = config.model_copy(update={"data": config.data.model_copy(update=changes)})
+    config = config.with_data(source=sources, corrections=earlier and str(earlier))
     locations.check(config.data)
     if not labels and earlier and decisions.has_our_form(earlier):
         labels = earlier
-    labels = labels or Path(f"{_name_of(sources[0])}-labels.csv")
+    labels = labels or Path(f"{locations.short_name(sources[0])}-labels.csv")
     return Settings(config, config_name, overrides, labels.expanduser().resolve(), run)
-
-
-def _name_of(source: str) -> str:
-    return (
-        re.sub(r"[^\w.-]+", "-", archives.unpacked_name(Path(source).name)).strip(".-") or "photos"
-    )
-
-
-def _as_yaml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(", ", ": "))
