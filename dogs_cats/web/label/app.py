@@ -1,6 +1,7 @@
 """The routes behind the labelling page, and the command that serves them."""
 
 import secrets
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Annotated
@@ -23,7 +24,12 @@ Files = Annotated[list[str], Body(embed=True)]
 
 def run(settings: Settings, host: str, port: int, announce: Announce) -> None:
     """Serves the page until a stop signal. `announce` is given its address."""
-    with closing(Listener(host, port)) as listener, opened(settings) as session:
+    with (
+        # Pillow's and FastAPI's. Silenced once for all threads, which would undo each other's filters.
+        warnings.catch_warnings(action="ignore"),
+        closing(Listener(host, port)) as listener,
+        opened(settings) as session,
+    ):
         serve(session, listener, announce)
 
 

@@ -1,6 +1,7 @@
 """The routes of `serve`, and their limits."""
 
 import asyncio
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -30,7 +31,8 @@ def run(
     runs: Sequence[str], precision: float | None, host: str, port: int, announce: Announce
 ) -> None:
     """Serves until a stop signal. `announce` is given the address, once the model is ready."""
-    with closing(Listener(host, port)) as listener:
+    # Pillow's warnings are silenced once for all threads, which would undo each other's filters.
+    with warnings.catch_warnings(action="ignore"), closing(Listener(host, port)) as listener:
         model = Model.warmed_up(load_run(runs), precision)
         title = printable(" and ".join(Path(each).resolve().name for each in runs))
         serve(model, title, listener, announce)
