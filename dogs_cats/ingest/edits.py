@@ -39,19 +39,32 @@ def read(data: Data) -> Edits:
                 f"{data.corrections}, line {line}: {file} is {label} here, but "
                 f"{corrections[file]} before. Keep one row."
             )
-    return Edits(sorted({cells[0] for _, cells in excluded}), corrections, warnings, _dropped(data))
+    decisions = _decisions(data)
+    kinds = list(decisions.values())
+    if accepted := kinds.count("accepted"):
+        warnings.append(
+            f"{accepted:,} labels in {data.corrections} are a model's own suggestions, so scores "
+            "on them are too good. Trust the estimate that `dogs-cats label` shows."
+        )
+    elif "labelled" in kinds:
+        warnings.append(
+            "`dogs-cats label` asks about hard photos first, so scores on those in "
+            f"{data.corrections} may be worse than on your other photos."
+        )
+    dropped = sorted(file for file, kind in decisions.items() if kind == "dropped")
+    return Edits(sorted({cells[0] for _, cells in excluded}), corrections, warnings, dropped)
 
 
-def _dropped(data: Data) -> list[str]:
-    """`dogs-cats label` marks them in a third column."""
+def _decisions(data: Data) -> dict[str, str]:
+    """By file: the third column, if `dogs-cats label` wrote the corrections."""
     if data.corrections is None:
-        return []
+        return {}
     path = Path(data.corrections).expanduser()
     found = sheets.read(archives.file_member(path, str(path)), data.encoding)
     rows = [row.cells for row in found[0].rows] if found else []
     if not rows or tuple(rows[0][:3]) != ("file", "label", "decision"):
-        return []
-    return sorted(tables.unescaped(cells[0]) for cells in rows if cells[2] == "dropped")
+        return {}
+    return {tables.unescaped(cells[0]): cells[2] for cells in rows[1:]}
 
 
 def _rows(data: Data, key: str, columns: tuple[str, ...], warnings: list[str]) -> list[sheets.Row]:
