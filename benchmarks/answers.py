@@ -75,20 +75,19 @@ def exports(photos: Path, repeats: int) -> None:
 
     paths = sorted(photos.glob("waste/test/*/*.jpg"))
     pixels = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
-    for name in ("resnet18", "dinov2_small"):
-        print(f"\nExports of {name}, on the {len(paths)} test photos of waste")
-        with tempfile.TemporaryDirectory() as work:
-            train("photos", photos / "waste", work, f"model.name={name}")
-            folder, out = Path(work, "run"), Path(work, "model")
-            wanted = load_run(folder).predict(paths).argmax(axis=1)
-            for kind, runtime in {"onnx": onnx_file, "litert": litert}.items():
-                for options in ((), ("--quantize", "int8")):
-                    words = ("export", folder, "--format", kind, "--out", out, *options)
-                    run(sys.executable, "dogs_cats", *words, DOGS_CATS_CACHE=f"{work}/cache")
-                    predict = runtime.load(out)
-                    same = np.mean([predict(each).argmax() for each in pixels] == wanted)
-                    print(
-                        f"  {' '.join([kind, *options])}: {out.stat().st_size / 1e6:.1f} MB, "
-                        f"{same:.1%} of the run's labels",
-                        flush=True,
-                    )
+    print(f"\nExports of ResNet-18, on the {len(paths)} test photos of waste")
+    with tempfile.TemporaryDirectory() as work:
+        train("photos", photos / "waste", work, "model.name=resnet18")
+        folder, out = Path(work, "run"), Path(work, "model")
+        wanted = load_run(folder).predict(paths).argmax(axis=1)
+        for kind, runtime in {"onnx": onnx_file, "litert": litert}.items():
+            for options in ((), ("--quantize", "int8")):
+                words = ("export", folder, "--format", kind, "--out", out, *options)
+                run(sys.executable, "dogs_cats", *words, DOGS_CATS_CACHE=f"{work}/cache")
+                predict = runtime.load(out)
+                same = np.mean([predict(each).argmax() for each in pixels] == wanted)
+                print(
+                    f"  {' '.join([kind, *options])}: {out.stat().st_size / 1e6:.1f} MB, "
+                    f"{same:.1%} of the run's labels",
+                    flush=True,
+                )
