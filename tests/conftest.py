@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     reasons = {
         "slow": not config.getoption("--slow") and "needs --slow",
+        "long": not config.getoption("--slow") and "needs --slow",
         "gpu": not tf.config.list_physical_devices("GPU") and "needs a CUDA GPU",
         "estimator": not tf.__version__.startswith("2.15.") and "needs scripts/test --estimator",
     }

@@ -114,7 +114,7 @@ def test_command_and_python_examples_run(command):
         exec(code, {})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_runs(command, tmp_path, monkeypatch):
     """With the labels file that its `label` step would write. That and `serve` have their own tests."""
     monkeypatch.chdir(tmp_path)

@@ -127,7 +127,7 @@ def test_a_finished_run_says_so_and_a_lost_or_replaced_fold_is_noticed(folded, s
     assert rows("run/submission.csv") == rows(folded / "submission.csv")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_run_resumes_in_its_fold_to_the_bytes_of_that_fold_alone(
     tmp_path, command, capsys
 ):

@@ -60,7 +60,7 @@ def test_a_bar_is_redrawn_in_place_and_its_title_stays_text(monkeypatch, capsys)
     assert capsys.readouterr() == ("a note\n", "Warning: a doubt\n")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_notebook_runs_in_a_kernel(tmp_path):
     import nbformat
 
@@ -76,7 +76,7 @@ def test_the_example_notebook_runs_in_a_kernel(tmp_path):
     assert "abstained='unfamiliar'" in answer[-1].data["text/plain"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_interrupt_in_a_kernel_saves_and_the_cell_then_resumes(tmp_path):
     from nbformat import v4
 

@@ -67,6 +67,7 @@ def test_the_demo_learns_quietly_and_leaves_the_promised_files(run, cache):
     assert len(right) == 300 and np.mean(right) >= 0.95
 
 
+@pytest.mark.long
 def test_the_main_job_scores_well_on_real_photos(photos, command, run, tmp_path):
     def part(names):
         return zipped({name: (photos / "redux" / name).read_bytes() for name in names})

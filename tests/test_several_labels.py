@@ -94,6 +94,7 @@ def test_a_wrong_label_leads_the_suspects(source, train, tmp_path):
     ]
 
 
+@pytest.mark.long
 def test_a_gradient_phase_learns_resumes_and_blends(run, source, trained, train, command, tmp_path):
     settings, own = (f"data.source={source}", GRADIENT), tmp_path / "run"
     train(*settings, f"model_dir={tmp_path / 'alone'}")

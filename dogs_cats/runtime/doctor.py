@@ -47,11 +47,13 @@ def examine(expect_cuda: bool) -> Iterator[Finding]:
     yield Finding("NVIDIA driver", driver or "none, so training uses the CPU")
     if driver and sys.platform == "linux" and not cuda.driver_library_loads():
         yield Finding("libcuda.so.1", "missing", cuda.remedy())
-    for name, path in cuda.load_libraries().items():
-        if path:
-            yield Finding(name, f"found: {path}")
-        elif driver or expect_cuda:
-            yield Finding(name, "missing", f"Run {cuda.INSTALL}.")
+    libraries = cuda.load_libraries()
+    missing = [name for name, path in libraries.items() if not path]
+    yield from (Finding(name, f"found: {path}") for name, path in libraries.items() if path)
+    if driver or expect_cuda:
+        yield from (Finding(name, "missing", f"Run {cuda.INSTALL}.") for name in missing)
+    elif missing:
+        yield Finding("CUDA's libraries", f"not needed on a CPU; missing {', '.join(missing)}")
 
     if cudnn := cuda.cudnn_version():
         yield Finding("cuDNN", ".".join(map(str, cudnn)))

@@ -69,6 +69,7 @@ def test_use_makes_an_entry_young_again(train, command, cache, tmp_path):
     assert "Freed 0B" in command("cache", "--older-than", "1").err
 
 
+@pytest.mark.long
 def test_pruning_everything_at_every_step_does_not_harm_a_run(tmp_path, cache):
     class Prune(Hook):
         def after_step(self, step, control):

@@ -92,6 +92,7 @@ def test_an_export_agrees_with_predict_in_its_own_runtime(kind, two_sizes, comma
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
+@pytest.mark.long
 def test_a_transformer_exports(kind, tiny_transformer, train, command, tmp_path):
     pytest.importorskip(PACKAGES[kind])
     train(

@@ -21,7 +21,10 @@ def submit(tmp_path):
         files |= {"sample_submission.csv": template} if template else {}
         records = convert(write_tree(tmp_path / "in", files), classes=classes)
         model = SimpleNamespace(
-            classes=records.classes, classes_named=True, label_numbers=records.label_numbers
+            task=records.task,
+            classes=records.classes,
+            classes_named=True,
+            label_numbers=records.label_numbers,
         )
         predicted = np.array([[probabilities[name] for name in records.classes]])
         submission.check_template(records)

@@ -163,6 +163,7 @@ def test_a_folder_that_is_no_run_is_named(command, tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs oneDNN")
+@pytest.mark.long
 def test_one_photo_alone_avoids_the_slow_convolution_of_cpus_without_avx_512(trained, tmp_path):
     photo = write_tree(tmp_path, {"a.jpg": encoded(cartoon(1, 0))}) / "a.jpg"
     older_cpu = {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": "-1"}

@@ -107,6 +107,7 @@ def test_the_network_normalises_as_its_backbone_says():
     np.testing.assert_allclose(features((0.2, 0, 0), (1, 0.5, 0.5), shifted), wanted, atol=1e-4)
 
 
+@pytest.mark.long
 def test_a_run_keeps_its_normalisation_to_resume_predict_and_be_built_on(train, tmp_path):
     repo = write_tree(tmp_path / "repo", repo_files(CONFIGS["timm"]))
     run, alone = tmp_path / "run", tmp_path / "alone"

@@ -34,6 +34,7 @@ def test_features_match_those_of_transformers(name, size):
         np.testing.assert_allclose(found[0, :: REFERENCE["every"]], wanted, atol=2e-3)
 
 
+@pytest.mark.long
 def test_a_transformer_trains_its_stages_resumes_and_predicts(tiny_transformer, train, tmp_path):
     phases = "phases=[{train: stage4, image_size: 28, epochs: 1, batch_size: 16}]"
     settings, run = ("model.name=dinov2_small", phases), tmp_path / "run"

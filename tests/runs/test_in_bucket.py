@@ -257,7 +257,7 @@ def test_a_checkpoint_large_enough_to_go_in_parts_comes_back_whole(cloud, new_ma
     assert same
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_run_in_the_middle_of_an_upload_goes_on_elsewhere_to_the_same_bytes(
     cloud, train, undisturbed, new_machine, tmp_path
 ):

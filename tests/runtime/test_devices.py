@@ -130,6 +130,7 @@ train_and_evaluate(load_config("demo", sys.argv[1:]))
 """
 
 
+@pytest.mark.long
 def test_two_hosts_end_with_equal_weights_and_statistics_and_one_submission(tmp_path, cache):
     def worker(place):
         settings = (

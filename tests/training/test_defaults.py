@@ -51,6 +51,7 @@ def test_a_gradient_phase_sees_images_as_the_phase_before_it_did():
     assert (phase.image_size, phase.eval_crop_fraction) == (96, None)
 
 
+@pytest.mark.long
 def test_the_preset_saves_its_choices_and_resumes_with_them_on_other_devices(
     command, trained, tmp_path
 ):

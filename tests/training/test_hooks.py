@@ -21,6 +21,7 @@ class Resize(Hook):
         control.batch_size = self.sizes.get(step.step)
 
 
+@pytest.mark.long
 def test_cannot_capture_a_placeholder_by_value_a_batch_size_changes_by_schedule_or_hook(
     tmp_path, monkeypatch
 ):

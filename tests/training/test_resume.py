@@ -178,6 +178,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(train, run)
     assert not (run / "submission.csv").exists()
 
 
+@pytest.mark.long
 def test_out_of_memory_names_a_smaller_batch_size(train, monkeypatch):
     monkeypatch.setattr(native.NativeEngine, "train", lambda *_: tf.zeros([2**24, 2**24]) + 1)
     result = train()
@@ -199,7 +200,7 @@ def test_a_full_disk_loses_nothing_saved(train, run, left_alone, monkeypatch):
     assert results(run) == results(left_alone)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_killed_run_resumes_to_the_same_bytes(tmp_path):
     gradient = "{train: all, image_size: 24, epochs: 3, batch_size: {0: 16, 9: 24}, moving_average_decay: 0.9}"
     settings = (

@@ -54,6 +54,7 @@ def test_a_hook_that_does_not_derive_from_hook_may_lack_the_newer_methods(tmp_pa
     assert closed == [True]
 
 
+@pytest.mark.long
 def test_the_manuals_mlflow_hook_logs_a_run_and_its_stop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -218,6 +218,7 @@ def test_resizing_on_the_device_trains_as_resizing_on_the_host_does():
     assert launches.count(device.engine.step)["Einsum"] == 2
 
 
+@pytest.mark.long
 def test_the_step_is_traced_once_for_each_batch_size():
     stepper = Stepper()
     for size in (8, 4, 8, 4):
