@@ -96,7 +96,10 @@ def check_classes(items: list[Item], advice: str = "") -> None:
     ) + f"\n{advice}" * bool(advice)
     for item in items:
         if item.label is None and item.split != "test":
-            raise UserError(f"Found no labels for images such as {item.name}. {remedy}")
+            raise UserError(
+                f"Found no labels for images such as {item.name}. {remedy}\nTo label photos in a "
+                "browser, run `dogs-cats label SOURCE`; then give its file as data.corrections."
+            )
     if len(classes) < 2:
         raise UserError(f"Found only one class, {training[0].label}; training needs two. {remedy}")
     if len(names := set(label_sets.all_names(classes))) < 2:

@@ -63,11 +63,13 @@ def _wrong_labels(records: Records, held_out: HeldOut) -> str | None:
     if not sure:
         return None
     file, label, predicted, _ = sure[0]
+    in_browser = " Or review them with `dogs-cats label SOURCE --run RUN`." * (
+        not records.task.several
+    )
     return (
         f"Check the first {len(sure):,} in suspects.csv, where another answer has over {_SURE:.0%}: "
         f"{file} is labelled {label}, but looks like {predicted}. Correct wrong labels in a copy of "
-        "that file, and add "
-        "data.corrections=COPY.csv --restart."
+        f"that whole file, and add data.corrections=COPY.csv --restart.{in_browser}"
     )
 
 
@@ -120,6 +122,6 @@ def _more_photos(learning_curve: list[dict[str, float]]) -> str | None:
         return None
     return (
         f"More photos should help: from {fewer:,} to {more:,} of them, the head's log loss fell "
-        f"from {before:.3f} to {after:.3f}. Add some to data.source and run again with --restart; "
+        f"from {before:.3f} to {after:.3f}. Add or label some, and run again with --restart; "
         "only the new ones' features are computed."
     )

@@ -23,6 +23,8 @@ def config_of(words: Sequence[str], config_name: str | None) -> Config:
         raise UserError(
             f"The source is given twice: as {sources[0]}, and in data.source. Keep one of them."
         )
+    if len({word for word in overrides if word.startswith("data.corrections=")}) > 1:
+        raise UserError("data.corrections is given twice. Put all the rows in one table.")
     for source in sources:
         _check_is_source(source)
     config = load_config(config_name or "auto", overrides)

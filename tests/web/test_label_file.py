@@ -191,3 +191,16 @@ def test_training_says_how_the_pages_labels_bend_its_scores(decision, warning, t
     write_tree(tmp_path, photos | {"l.csv": "file,label,decision\n" + lines})
     records = convert(str(tmp_path / "photos"), corrections=str(tmp_path / "l.csv"))
     assert any(warning in note for note in records.manifest["warnings"])
+
+
+def test_a_name_that_starts_with_a_space_keeps_its_label(tmp_path):
+    photos = {f"photos/ {n}.jpg": jpeg(n) for n in range(8)}
+    lines = "".join(f" {n}.jpg,{'ab'[n % 2]},labelled\n" for n in range(8))
+    write_tree(tmp_path, photos | {"l.csv": "file,label,decision\n" + lines})
+    records = convert(str(tmp_path / "photos"), corrections=str(tmp_path / "l.csv"))
+    assert labels_of(records, *records.splits) == {f" {n}.jpg": "ab"[n % 2] for n in range(8)}
+
+
+def test_a_second_table_of_corrections_does_not_replace_the_first(command):
+    result = command("train", "photos", "data.corrections=a.csv", "data.corrections=b.csv")
+    assert result.status == 2 and "given twice" in result.err

@@ -4,6 +4,7 @@ import errno
 import os
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from helpers import jpeg, labels_of, rows, write_tree
@@ -36,6 +37,24 @@ def answer(page, key, *texts):
             page.keyboard.press("Tab")
         page.keyboard.type(text)
     press(page, "Enter")
+
+
+def test_keys_keep_their_classes_and_stop_at_the_end_of_a_page(sitting, address, tinted, tab):
+    tinted(3)
+    page = tab(url := address(sitting("photos")))
+    shown = files(page)
+    for name in ("red", "blue"):
+        answer(page, "c", name)
+    press(page, "1", "2", "1", "2")
+    assert [saved()[file][0] for file in shown] == ["red", "blue", "red"]
+    expect(page.locator("#saved")).to_contain_text("End of the page")
+    with Path("labels.csv").open("a") as file:
+        file.write(
+            ",amber,class\n"
+        )  # an edit makes the server read the file again, as at its start
+    answer(page, "c", "green")
+    page.goto(url)
+    expect(page.locator("#classes .give").first).to_have_text("1 red")
 
 
 def test_a_folder_is_labelled_by_keyboard_alone(sitting, address, tinted, tab, screenshot):

@@ -26,7 +26,7 @@ class ImageIndex:
         for name, path in self.paths.items():
             parts = _parts(path)
             for start in range(len(parts)):
-                ending = "/".join(parts[start:])
+                ending = "/".join(parts[start:]).strip()  # as a table's cells are
                 for key in {ending, images.SUFFIXES.sub("", ending)}:
                     index[key].append(name)
         return dict(index)

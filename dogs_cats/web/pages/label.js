@@ -7,12 +7,13 @@ import { CLASS_KEYS, drawCards, drawFailure, drawPage, drawStatus, viewsShown } 
 const POLL_MILLISECONDS = 1500;
 const state = {
   status: null,
-  classes: [], // in the order of their keys, which stays as it is while the tab is open
+  classes: [], // in the order of their keys, which the browser remembers
   view: "teach",
   className: "", // for the view of one class
   pages: [], // those of this view so far; `cards` is one of them
   cards: [],
   framed: 0,
+  isPastEnd: false, // the page's last photo is decided on, and the frame had nowhere to go
   anchor: 0, // where a selection with Shift starts
   selected: new Set(),
 };
@@ -44,8 +45,10 @@ async function refreshStatus() {
   try {
     const status = await getStatus(), names = status.classes.map((each) => each.name);
     if (turn !== statusRequests || queued) return; // it may be out of date already
+    const known = state.status ? state.classes : JSON.parse(localStorage.getItem(status.key) ?? "[]");
     state.status = status;
-    state.classes = [...new Set([...state.classes.filter((name) => names.includes(name)), ...names])];
+    state.classes = [...new Set([...known.filter((name) => names.includes(name)), ...names])];
+    localStorage.setItem(status.key, JSON.stringify(state.classes));
     drawStatus(state);
     byId("offline").hidden = true;
   } catch (error) {
@@ -62,7 +65,7 @@ async function refreshCards(cards) {
 }
 
 function show({ view, className, pages, cards }, framed = 0) {
-  Object.assign(state, { view, className, pages, cards, framed, anchor: framed, selected: new Set() });
+  Object.assign(state, { view, className, pages, cards, framed, anchor: framed, isPastEnd: false, selected: new Set() });
   drawPage(state);
   drawStatus(state);
   if (!document.querySelector("dialog[open]")) byId("grid").focus();
@@ -111,6 +114,7 @@ function stepView(step) {
 // The frame and the selection
 
 function frame(number, extend = false) {
+  state.isPastEnd = false;
   if (!state.cards[number]) return;
   state.framed = number;
   if (extend) {
@@ -159,12 +163,16 @@ async function save(cards, decisions) {
 }
 
 // `decisionFor` gives a card's [label, kind]; null to take its decision back; or undefined to leave it.
-function decide(decisionFor, numbers = state.selected.size ? [...state.selected] : [state.framed]) {
+function decide(decisionFor, numbers = state.selected.size ? [...state.selected] : null) {
   if (!state.cards.length) return;
+  if (!numbers && state.isPastEnd) return inTurn(() => confirmSaved("End of the page: press N, or an arrow"));
+  const isLast = !numbers && state.framed === state.cards.length - 1;
+  numbers ??= [state.framed];
   const place = { ...state }, chosen = numbers.map((number) => state.cards[number]);
   chosen.forEach((card) => (card.saving = true));
   state.selected = new Set();
   frame(Math.min(Math.max(...numbers) + 1, state.cards.length - 1));
+  state.isPastEnd = isLast;
   byId("saved").textContent = "Saving…";
   inTurn(async () => {
     chosen.forEach((card) => (card.saving = false));
