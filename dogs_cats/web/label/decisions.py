@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, cast, get_args
 
-import filelock
-
-from dogs_cats.base import tables
+from dogs_cats.base import locks, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.ingest import edits
@@ -59,13 +57,8 @@ def claimed(path: Path) -> Iterator[None]:
     if path.suffix.lower() != ".csv" or path.is_dir():
         raise UserError(f"--labels: {path} should be a file whose name ends in .csv.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another `dogs-cats label` is writing {path}. Use its page, or stop it."
-        ) from None
+    if not (lock := locks.take_if_free(path.with_name(f".{path.name}.lock"))):
+        raise UserError(f"Another `dogs-cats label` is writing {path}. Use its page, or stop it.")
     try:
         yield
     finally:
