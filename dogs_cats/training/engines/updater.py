@@ -30,15 +30,16 @@ class Updater:
 
     `params` holds `model`, `phase`, `records`, `precision`, `xla`, `tiled` and `class_weights`.
     Build it under the strategy, fill `variables` from `values`, and call `step` on each replica.
+    A `network` of the caller's own takes the place of the one that the phase describes.
     """
 
-    def __init__(self, params: Mapping[str, Any]) -> None:
+    def __init__(self, params: Mapping[str, Any], network: Network | None = None) -> None:
         self._phase: Phase = params["phase"]
         self._epoch_size = len(params["records"].splits["train"])
         self._scales_loss = params["precision"] == "float16"
         self._model: Model = params["model"]
         phase = self._phase
-        network = Network(
+        network = network or Network(
             self._model,
             phase.train,
             "folded" if phase.freeze_batch_norm else "batch",
