@@ -104,6 +104,8 @@ class Data(Section):
     """A CSV file, such as an edited `suspects.csv`, whose `file` column lists images to leave out."""
     split_seed: Whole = 0
     """Seeds the validation split, the sample and the order of the records."""
+    shards: Annotated[Count, Field(le=99_999)] | None = None
+    """The number of training shards; null is one for every 256 images, up to 1,024."""
     max_images: Annotated[Count, Field(ge=2)] | None = None
     """For a quick try: a sample of this many labelled images, and as many test ones. It keeps every class."""
     max_skipped_fraction: Annotated[Number, Field(le=1), Reading.MEANING] = 0.05

@@ -272,7 +272,7 @@ class Config(Section):
     max_train_minutes: Positive | None = None
     """Stop once gradient phases have taken this long in all. Raise it to go on."""
     log_every_steps: Count = 20
-    """Steps between lines of `metrics.jsonl`."""
+    """Steps between lines of `metrics.jsonl`. Unset, it is fewer where a phase has under 400 steps."""
     checkpoint_every_steps: Count = 500
     """Steps between checkpoints."""
     checkpoint_every_minutes: Positive = 10.0

@@ -46,7 +46,12 @@ def write_records(
         notes += related.warnings
         if data.target == "grade" or not have_fractions(classes):
             notes += _class_notes(listing.examples, cleaned)
-    stored, digest = _write_shards(cleaned, task, features, data.split_seed, folder)
+    stored, digest = _write_shards(cleaned, task, features, data, folder)
+    if data.shards and "train" in stored and (count := stored["train"].count) < data.shards:
+        notes.append(
+            f"data.shards is {data.shards:,}, but there are only {count:,} training images, so "
+            "each image has a shard of its own."
+        )
     label_lists = [features[label]["image/class/label"] for label in labels]
     return Manifest(
         classes=classes,
@@ -136,7 +141,7 @@ def _write_shards(
     cleaned: list[Cleaned],
     task: Task,
     features: dict[str | None, dict[str, Any]],
-    seed: int,
+    data: Data,
     folder: Path,
 ) -> tuple[dict[str, StoredSplit], str]:
     """What the manifest says of each split, and the digest of them all."""
@@ -145,8 +150,10 @@ def _write_shards(
         members = [each for each in cleaned if each.split == split]
         if not members:
             continue
-        members.sort(key=lambda each: splits.shuffle_key(seed, "order", each.example.name))
-        parts = records.shard_slices(split, len(members))
+        members.sort(
+            key=lambda each: splits.shuffle_key(data.split_seed, "order", each.example.name)
+        )
+        parts = records.shard_slices(split, len(members), data.shards if split == "train" else None)
         jobs += [(folder / name, members[part]) for name, part in parts.items()]
         digest = hashlib.sha256(b"".join(each.digest for each in members)).hexdigest()
         described[split] = StoredSplit(

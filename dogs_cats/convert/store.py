@@ -78,6 +78,8 @@ def prepare_records(
             found = own
         else:
             settings = data.model_dump(mode="json", exclude=_NO_PART_OF_RECORDS)
+            if data.shards is None:  # so that records that were written without the key are found
+                del settings["shards"]
             # The tables' paths stay in the key too, since the records' notes name them.
             settings["tables"] = corrections.cache_key(data)
             state = locations.fingerprint(paths + table_source.files(paths, data.encoding))
@@ -117,7 +119,8 @@ def _suit(own: Records, data: Data) -> bool:
     edits = data.classes or data.corrections or data.group_pattern or data.group_column
     renames = data.rename not in (None, own.manifest.rename)
     retypes = own.manifest.numbers and data.target != "number"
-    return not (chooses or edits or renames or retypes)
+    reshards = data.shards not in (None, len(own.splits["train"].files))
+    return not (chooses or edits or renames or retypes or reshards)
 
 
 def _reuse(job: _Job) -> Records | None:

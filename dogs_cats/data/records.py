@@ -117,9 +117,12 @@ def _look(row: Row) -> bytes:
     return row.look or identities.look(images.clean(_read(row)[1]))
 
 
-def shard_slices(split: str, count: int) -> dict[str, slice]:
-    """The file names for a split of `count` images, and the part of them that each holds."""
-    shards = min(MAX_SHARDS, -(-count // IMAGES_PER_SHARD))
+def shard_slices(split: str, count: int, wanted: int | None = None) -> dict[str, slice]:
+    """The file names for a split of `count` images, and the part of them that each holds.
+
+    There are as many as `wanted`, unless that would leave some empty.
+    """
+    shards = min(wanted, count) if wanted else min(MAX_SHARDS, -(-count // IMAGES_PER_SHARD))
     return {
         f"{split}-{n:05}-of-{shards:05}.tfrecord": slice(
             count * n // shards, count * (n + 1) // shards
@@ -211,10 +214,11 @@ class Records:
         return replace(self, splits=splits, digest=digest_of(self.task, listed))
 
     @contextmanager
-    def in_shards(self, owner: object) -> Iterator["Records"]:
+    def in_shards(self, owner: object, wanted: int | None = None) -> Iterator["Records"]:
         """With the training images in sound shards of their own, for `input_fn`.
 
-        A fold's are copies that last for the block. They replace any that `owner` left when killed.
+        A fold's are copies, in `wanted` shards, that last for the block. They replace any that
+        `owner` left when killed.
         """
         train = self.splits["train"]
         if train.shards is not None:
@@ -228,7 +232,7 @@ class Records:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             shards = {}
-            for name, part in shard_slices("train", len(train)).items():
+            for name, part in shard_slices("train", len(train), wanted).items():
                 signals.check()
                 copies = (
                     index.Record(

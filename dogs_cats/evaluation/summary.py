@@ -128,6 +128,8 @@ def _each_fold(summary: Summary, lead: str) -> list[str]:
 
 def _which_phase(summary: Summary) -> list[str]:
     if len(summary["phases"]) < 2:
+        if summary["steps"] and summary["best"]["step"] == 0:
+            return ["  The model is the head that was solved first. The steps did no better."]
         return []
     by_phase = _lead_figures(summary, summary["phases"], "phase")
     return [f"  The model is that of phase {summary['best']['phase'] + 1}. {by_phase}"]

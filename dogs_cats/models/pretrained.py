@@ -45,6 +45,13 @@ def initial_model(
     return Model(backbone, weights | initial_weights(shapes, seed)), bool(description)
 
 
+def has_new_head(model: Model, seed: int) -> bool:
+    """Whether the head is still the random one that `initial_model` put on pretrained weights."""
+    shapes = head_shapes(model.backbone, len(model.weights["fc.bias"]))
+    drawn = initial_weights(shapes, seed)
+    return all(np.array_equal(model.weights[name], drawn[name]) for name in shapes)
+
+
 def _read(path: Path, family: Family) -> tuple[Arrays, dict[str, Any]]:
     try:
         return tensor_files.read(path, family.needs)

@@ -10,6 +10,7 @@ from dogs_cats.data.records import Records
 from dogs_cats.evaluation import selecting
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Summary
+from dogs_cats.report import too_short
 from dogs_cats.report.commands import Commands, line
 from dogs_cats.tasks.task import Task
 
@@ -25,14 +26,16 @@ def next_steps(
 ) -> list[str]:
     """The most pressing first. `fair` is the part of `held_out` that is fair to score.
 
-    The mistakes of a guessing or unfinished model teach nothing.
+    The mistakes of a guessing, unfinished or briefly trained model teach nothing.
     """
     if not summary["finished"]:
         unlimited = commands.train_again("max_train_steps=null", "max_train_minutes=null")
         return [f"Let the training finish:\n{unlimited}"]
     matrix = records.task.confusion(fair.probabilities, fair.labels)
     steps = [_small_classes(commands, records, matrix)]
-    if summary["beats_prior"]:
+    if longer := too_short.advice(commands, summary):
+        steps = [longer, *steps, _pretrained_weights(commands)]
+    elif summary["beats_prior"]:
         steps += [
             _wrong_labels(commands, records, held_out, in_browser=matrix is not None),
             None if matrix is None else _neglected_class(commands, records, matrix),
@@ -46,9 +49,7 @@ def next_steps(
         steps.append(
             f"It does not clearly beat guessing. Check the labels in samples.png:\n{sheet}"
         )
-        if commands.config.model.weights is None:
-            best = commands.train_preset("best")
-            steps.append(f"It began with random weights. Start from pretrained ones:\n{best}")
+        steps.append(_pretrained_weights(commands))
     return [step for step in steps if step][:_MOST_STEPS]
 
 
@@ -60,6 +61,13 @@ def without_labels(commands: Commands) -> list[str]:
         f"them, for a run with a score:\n{commands.review()}",
         f"Or score this run on photos in a folder for each class, in place of the last word:\n{evaluate}",
     ]
+
+
+def _pretrained_weights(commands: Commands) -> str | None:
+    if commands.config.model.weights is not None:
+        return None
+    best = commands.train_preset("best")
+    return f"It began with random weights. Start from pretrained ones:\n{best}"
 
 
 def _unseen_edges(commands: Commands, fair: HeldOut) -> str | None:

@@ -9,9 +9,11 @@ import numpy as np
 
 from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import Stopped, UserError
+from dogs_cats.data.records import Records
 from dogs_cats.evaluation import calibration
 from dogs_cats.predictors.images import Images
 from dogs_cats.runtime import devices
+from dogs_cats.training import batch_picture, suggestions
 from dogs_cats.training.engines.engine import Engine, engine_params
 from dogs_cats.training.engines.native import NativeEngine
 from dogs_cats.training.hooks import Control, Step
@@ -31,7 +33,8 @@ def check_batch_size(size: object, where: str, device_count: int) -> None:
 class GradientPhase:
     def __init__(self, job: Job) -> None:
         self._job, self._phase, self._progress = job, job.phase, job.state.progress
-        self._epoch_size = len(job.records.splits["train"])
+        self._taught = self._records_to_learn_from()
+        self._epoch_size = len(self._taught.splits["train"])
         self._total = max(1, round(self._phase.epochs * self._epoch_size))
         self._control = Control(job.state.history)
         self._engine: Engine | None = None
@@ -49,12 +52,24 @@ class GradientPhase:
                 f"training with batches of {self._largest_batch}."
             )
 
+    def _records_to_learn_from(self) -> Records:
+        records, progress = self._job.records, self._progress
+        if not progress.phase_step:
+            progress.without_suggestions = True
+        taught = suggestions.left_out(records) if progress.without_suggestions else records
+        if count := len(records.splits["train"]) - len(taught.splits["train"]):
+            messages.say(
+                f"Leaving out {count:,} accepted suggestions, which could give away the labels of "
+                "the validation images."
+            )
+        return taught
+
     def run(self) -> bool:
         """True if the phase is complete; False if `max_train_steps` or the time budget stopped it."""
         job, progress = self._job, self._progress
         with (
-            job.records.in_shards(
-                [str(job.run.path.absolute()), job.devices.hosts.index]
+            self._taught.in_shards(
+                [str(job.run.path.absolute()), job.devices.hosts.index], job.config.data.shards
             ) as self._records,
             messages.progress(
                 "Training", self._total, done=progress.phase_examples
@@ -105,12 +120,21 @@ class GradientPhase:
         )
         shown = ("epochs", "batch_size", "learning_rate", "freeze_batch_norm", "interpolation")
         messages.say(" ".join(f"{key}={getattr(params['phase'], key)}" for key in shown), "detail")
+        self._show_first_batch(params)
         if job.config.engine == "native":
             return NativeEngine(params, state.optimizer, job.devices)
         from dogs_cats.training.engines.estimator import EstimatorEngine
 
         folder, step = self._estimator_folder, self._progress.step
         return EstimatorEngine(params, state.optimizer, job.devices, folder, step)
+
+    def _show_first_batch(self, params: dict[str, Any]) -> None:
+        job, progress = self._job, self._progress
+        if job.board and not progress.phase_step:
+            on_device = job.devices.on_gpu and job.config.engine == "native"
+            reading = {"batch_size": self._batch_size, "resize_on_device": on_device}
+            picture = batch_picture.of_first_batch(params | reading)
+            job.board.show(f"first_batch/phase_{progress.phase + 1}", progress.step + 1, picture)
 
     def _after_step(self, loss: Any, rate: Any, waited: float) -> bool:
         job, progress, size = self._job, self._progress, self._batch_size

@@ -3,7 +3,9 @@
 import numpy as np
 
 from dogs_cats.base import messages
+from dogs_cats.config import Phase
 from dogs_cats.evaluation import calibration, selecting
+from dogs_cats.models import pretrained
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import Cascade, RunPredictor
 from dogs_cats.predictors.images import Images
@@ -14,6 +16,32 @@ from dogs_cats.training.heads.fitting import Fitted, Sample
 from dogs_cats.training.hooks import Control
 from dogs_cats.training.job import Job
 from dogs_cats.training.state import Candidate, Evaluation
+
+_SHARED_WITH_HEAD = ("image_size", "eval_crop_fraction", "eval_views", "class_weights")
+
+
+def solve_if_random(job: Job) -> None:
+    """Before a gradient phase on pretrained weights, whose features a random head would spoil.
+
+    The solved head is the phase's evaluation at step 0, and is kept unless the steps do better.
+    """
+    config, state = job.config, job.state
+    if state.history or state.progress.step or config.use_synthetic_data:
+        return
+    can_cross_validate = len(set(job.records.groups("train"))) > 1
+    if can_cross_validate and pretrained.has_new_head(state.model, config.seed):
+        messages.say("The head is new, so it is first solved on frozen features.")
+        run(job)
+        assert state.best is not None
+        state.model = state.best.predictor.main.model
+        job.save()
+
+
+def _as_head_phase(phase: Phase) -> Phase:
+    """For a gradient phase, the `head` phase that sees and weights the images as it does."""
+    if phase.train == "head":
+        return phase
+    return Phase(**{key: getattr(phase, key) for key in _SHARED_WITH_HEAD})
 
 
 def run(job: Job) -> None:
@@ -42,8 +70,8 @@ def run(job: Job) -> None:
 
 
 def fit(job: Job, index: int, model: Model) -> Fitted:
-    """Phase `index`, on all the training images."""
-    phase = job.config.phases[index]
+    """The head of phase `index`, on all the training images."""
+    phase = _as_head_phase(job.config.phases[index])
     sample = Sample.of_all(job, phase.folds)
     if job.config.model.is_auto and index == 0:
         return search.fit(job, sample)

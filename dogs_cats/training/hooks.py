@@ -121,10 +121,11 @@ class EarlyStopping(Hook):
         self._phases = phases
 
     def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
-        phase = self._phases[evaluation.phase]
-        losses = [e.validation.log_loss for e in control.history if e.phase == evaluation.phase]
-        if phase.train == "head":
+        if not evaluation.epoch:  # a head, which took no steps
             return
+        phase = self._phases[evaluation.phase]
+        stepped = (e for e in control.history if e.phase == evaluation.phase and e.epoch)
+        losses = [e.validation.log_loss for e in stepped]
         if phase.stop_threshold and evaluation.validation.accuracy >= phase.stop_threshold:
             messages.say(f"Ending the phase: accuracy has reached {phase.stop_threshold:g}")
             control.end_phase = True

@@ -17,7 +17,7 @@ from dogs_cats.runtime.devices import Devices
 from dogs_cats.tasks import class_weights
 from dogs_cats.training import checkpoints, selection, suggestions
 from dogs_cats.training.hooks import Control, Hook
-from dogs_cats.training.logs import MetricsFile
+from dogs_cats.training.logs import MetricsFile, TensorBoard
 from dogs_cats.training.state import Candidate, Evaluation, RunState
 
 
@@ -51,6 +51,7 @@ class Job(Request):
     state: RunState
     metrics: MetricsFile | None
     """None on hosts other than the chief, which write nothing."""
+    board: TensorBoard | None = None
 
     @property
     def phase(self) -> Phase:

@@ -1,5 +1,6 @@
 """The hooks that write things down: `metrics.jsonl`, messages and TensorBoard."""
 
+import io
 import json
 import os
 import time
@@ -7,12 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from tensorboard.compat.proto import event_pb2
 
 from dogs_cats.base import messages
 from dogs_cats.data import tfrecord
 from dogs_cats.training.hooks import Control, Hook, Step, Throughput
 from dogs_cats.training.state import Evaluation
+
+POINTS_FOR_A_CURVE = 20
 
 
 def _append(path: Path, data: bytes) -> None:
@@ -86,10 +90,14 @@ class MessageLog(Hook):
 class TensorBoard(Hook):
     """Writes event files itself: `tf.summary` does nothing inside an Estimator's hook."""
 
-    def __init__(self, folder: Path, first_step: int, throughput: Throughput) -> None:
+    def __init__(
+        self, folder: Path, first_step: int, throughput: Throughput, from_first_step: bool
+    ) -> None:
+        """`from_first_step` adds each of a run's first steps, for one that a limit stops early."""
         folder.mkdir(exist_ok=True)
         self._path = folder / f"events.out.tfevents.{time.time_ns()}"
         self._throughput = throughput
+        self._every_step_until = POINTS_FOR_A_CURVE if from_first_step else 0
         self._write(file_version="brain.Event:2")
         # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
         self._write(step=first_step + 1, session_log={"status": event_pb2.SessionLog.START})
@@ -102,8 +110,14 @@ class TensorBoard(Hook):
         tagged = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
         self._write(step=step, summary={"value": tagged})
 
+    def show(self, tag: str, step: int, picture: Image.Image) -> None:
+        picture.save(encoded := io.BytesIO(), "png", compress_level=1)
+        size = {"height": picture.height, "width": picture.width, "colorspace": 3}
+        image = size | {"encoded_image_string": encoded.getvalue()}
+        self._write(step=step, summary={"value": [{"tag": tag, "image": image}]})
+
     def after_step(self, step: Step, control: Control) -> None:
-        if step.logged:
+        if step.logged or step.step <= self._every_step_until:
             values = {name: getattr(step, name) for name in ("loss", "learning_rate", "batch_size")}
             self._scalars(step.step, values | self._throughput.latest)
 

@@ -26,18 +26,20 @@ def fit(request: Request, state: RunState, known: KnownFeatures | None = None) -
 def _run_phases(request: Request, train: Images, state: RunState) -> None:
     config, run, progress = request.config, request.run, state.progress
     hooks: list[Hook] = []
-    metrics = None
+    metrics = board = None
     if request.devices.hosts.is_chief:
         metrics, speed = logs.MetricsFile(run.metrics, progress.metrics_bytes), Throughput()
         split = "validation" if request.records.splits["validation"] else "train"
         is_misleading = state.began_with(request.records, split) or _is_unscorable(request.records)
         hooks += [speed, metrics, logs.MessageLog(speed, is_misleading)]
-        hooks += [logs.TensorBoard(run.events, progress.step, speed)]
+        from_first_step = "log_every_steps" not in config.model_fields_set
+        board = logs.TensorBoard(run.events, progress.step, speed, from_first_step)
+        hooks += [board]
         if config.profile_steps:
             hooks += [Profiler(run.events, *config.profile_steps)]
     hooks += [EarlyStopping(config.phases)]
     watched = replace(request, hooks=[*hooks, *request.hooks])
-    job = Job(**vars(watched), train_images=train, state=state, metrics=metrics)
+    job = Job(**vars(watched), train_images=train, state=state, metrics=metrics, board=board)
     with ExitStack() as stack:
         for hook in hooks:  # the user's are closed later, once they have the results
             stack.callback(hook.close)
@@ -60,6 +62,7 @@ def _run_phases(request: Request, train: Images, state: RunState) -> None:
 def _gradient_phase(job: Job) -> bool:
     from dogs_cats.training.gradient_phase import GradientPhase  # it imports TensorFlow
 
+    head_phase.solve_if_random(job)
     return GradientPhase(job).run()
 
 

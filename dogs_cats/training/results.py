@@ -164,7 +164,9 @@ def _held_out(records: Records, state: RunState, best: Candidate) -> HeldOut:
     validation, train = records.splits["validation"], records.splits["train"]
     parts = [(validation, state.reported, True, True)]
     if state.out_of_fold is not None:
-        by_best = state.progress.out_of_fold_phase == best.evaluation.phase
+        # A gradient phase may hold both a solved head and the steps that replaced it.
+        is_head = best.evaluation.cross_validation is not None
+        by_best = is_head and state.progress.out_of_fold_phase == best.evaluation.phase
         parts.append((train, state.out_of_fold, False, by_best))
     return HeldOut(
         np.array([name for split, *_ in parts for name in split.names]),

@@ -36,6 +36,9 @@ def as_begun(config: Config, run: RunFolder) -> Config:
     """With its unset keys as `run` has them. UserError if that holds work with other settings."""
     if saved := run.saved_config():
         config = defaults.as_saved(config, saved)
+        has_steps = any(phase.train != "head" for phase in saved.phases)
+        if has_steps and "log_every_steps" not in config.model_fields_set:
+            config = config.model_copy(update={"log_every_steps": saved.log_every_steps})
         comparing.check_config(run, saved, config)
         begun_with = (run.marker() or {}).get("weights_digests", {})
         for name, digest in _weights_digests(config, run).items():

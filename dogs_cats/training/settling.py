@@ -19,7 +19,7 @@ from dogs_cats.runtime.devices import Devices
 from dogs_cats.sources import unlabelled
 from dogs_cats.sources.files import locations
 from dogs_cats.storage import buckets
-from dogs_cats.training import defaults, probing
+from dogs_cats.training import defaults, logs, probing, suggestions
 from dogs_cats.training.auto import fitter
 from dogs_cats.training.job import Request
 
@@ -27,9 +27,7 @@ from dogs_cats.training.job import Request
 def check(request: Request) -> None:
     """Raises UserError for what would fail later. It is quick, so it comes before any features."""
     config, on, records = request.config, request.devices, _of_first_fold(request)
-    _check_phases(
-        defaults.chosen(config, len(records.splits["train"]), on.count).phases, records, on
-    )
+    _check_phases(defaults.chosen(config, _epoch_size(records), on.count).phases, records, on)
     for option in config.model.options:
         foreign.check(option, [view for phase in config.phases for view in phase.views])
     fitter.check_candidates(config, records.classes)
@@ -44,10 +42,28 @@ def settled(request: Request) -> Request:
     """With its unset keys chosen. All folds share the choice that suits the first."""
     config, on, records = request.config, request.devices, _of_first_fold(request)
     _say_if_unordered(config, request.records)
-    counts = len(records.splits["train"]), on.count
+    counts = _epoch_size(records), on.count
     _check_phases(defaults.chosen(config, *counts).phases, records, on)  # the split may be new
     config = defaults.chosen(config, *counts, probing.safer_settings(request, records))
+    config = _logging_enough(config, _epoch_size(records))
     return replace(request, config=config, records=request.records.with_task(records.task))
+
+
+def _epoch_size(records: Records) -> int:
+    return len(suggestions.left_out(records).splits["train"])
+
+
+def _logging_enough(config: Config, epoch_size: int) -> Config:
+    """With an unset `log_every_steps` so small that the shortest phase has a curve."""
+    if "log_every_steps" in config.model_fields_set:
+        return config
+    step_counts = [
+        phase.epochs * epoch_size / min(max(phase.batch_schedule.values()), epoch_size)
+        for phase in config.phases
+        if phase.train != "head"
+    ]
+    intervals = [max(1, int(steps / logs.POINTS_FOR_A_CURVE)) for steps in step_counts]
+    return config.resolved(log_every_steps=min([config.log_every_steps, *intervals]))
 
 
 def _of_first_fold(request: Request) -> Records:

@@ -64,6 +64,8 @@ class Progress:
     phase_step: int = 0
     phase_examples: int = 0
     """Also the position in the phase's input stream."""
+    without_suggestions: bool = False
+    """Whether that stream leaves out accepted suggestions. Some saved streams include them."""
     evaluation_due: bool = False
     phase_ending: bool = False
     """The phase's steps are done, and only its last evaluation remains."""
@@ -120,3 +122,4 @@ class RunState:
         progress = self.progress
         progress.phase, progress.phase_ending = progress.phase + 1, False
         progress.phase_step, progress.phase_examples, progress.batch_override = 0, 0, None
+        progress.without_suggestions = False

@@ -3,9 +3,11 @@
 That model knew the other labels, so its suggestions give them away. They are also easy images.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from dogs_cats.data.records import Split
+from dogs_cats.data.records import Records, Split
 
 
 def are_accepted(split: Split) -> np.ndarray:
@@ -21,3 +23,12 @@ def judges(split: Split) -> np.ndarray:
 def teachers(accepted: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """The images to cross-validate on. A person's labels must be in two folds to do that alone."""
     return ~accepted if len(np.unique(folds[~accepted])) > 1 else np.ones(len(folds), bool)
+
+
+def left_out(records: Records) -> Records:
+    """With only the training images that may teach a model which validation images will score."""
+    train = records.splits["train"]
+    if not (accepted := are_accepted(train)).any():
+        return records
+    rows = np.flatnonzero(teachers(accepted, np.array(records.groups("train"))))
+    return replace(records, splits=records.splits | {"train": train.take(rows.tolist())})

@@ -86,7 +86,7 @@ def test_a_hook_sees_every_event_and_may_end_the_phase_leaving_no_thread(tmp_pat
 def test_patience_ends_a_phase_that_has_stopped_improving():
     history, ended = [], []
     for loss in (0.5, 0.4, 0.45, 0.3, 0.31, 0.3):
-        history.append(Evaluation(0, 0, 0, Scores(1, 0, 0, loss)))
+        history.append(Evaluation(0, 1, 1, Scores(1, 0, 0, loss)))
         EarlyStopping([Phase(train="all", patience=2)]).after_evaluation(
             history[-1], control := Control(history)
         )
