@@ -36,6 +36,11 @@ def make_params(config: Config, phase: int = 0) -> dict[str, Any]:
             f"phases.{phase}: your own Estimator runs a gradient phase at one batch size. "
             "Set `train` to all or a stage, and `batch_size` to a number."
         )
+    if settings.distill_from:
+        raise UserError(
+            f"phases.{phase}.distill_from: your own Estimator has no teacher. Remove the setting, "
+            "or run `dogs-cats train` with engine=estimator."
+        )
     if config.data.fold == "all":
         raise UserError("data.fold: your own Estimator trains one fold. Give its number.")
     records = for_target(prepare_records(config.data), config.data)

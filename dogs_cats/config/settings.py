@@ -173,6 +173,8 @@ class Phase(Section):
     """For `step`: what the rate is multiplied by each time."""
     label_smoothing: BelowOne = 0.0
     """The share of each label spread evenly over all classes."""
+    distill_from: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    """Published models, such as `siglip2_base`, whose answers are learned in place of the labels."""
     moving_average_decay: BelowOne | None = None
     """If set, a moving average of the weights is what is evaluated and kept."""
     freeze_batch_norm: bool = False
@@ -198,6 +200,14 @@ class Phase(Section):
         if isinstance(size, dict) and 0 not in size:
             raise ValueError("a schedule should start at step 0, as in {0: 32, 500: 64}")
         return size
+
+    @field_validator("distill_from")
+    @classmethod
+    def _published(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not architecture(name).has_imagenet_weights:
+                raise ValueError(f"{name} has no published weights. Try {SIGLIP} or dinov2_small")
+        return names
 
     @model_validator(mode="after")
     def _steps_have_epochs(self) -> Self:

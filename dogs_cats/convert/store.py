@@ -24,7 +24,7 @@ from dogs_cats.sources.files import locations
 from dogs_cats.sources.files.archives import Explorer
 from dogs_cats.sources.spool import Spool
 
-Purpose = Literal["train", "evaluate", "submit"]
+Purpose = Literal["train", "evaluate", "submit", "distill"]
 _CONVERTER_VERSION = 11  # raise it when the same source would give other records
 _NO_PART_OF_RECORDS = {"source", "sha256", "positive_class", "descriptions"}
 
@@ -59,12 +59,27 @@ def fold_of(records: Records, data: Data) -> Records:
     return records.holding_out(leaks.hold_out(names, labels, records.groups("train"), data))
 
 
+def unlabelled_records(labelled: Records, data: Data, most: int) -> Records | None:
+    """Their test split is the source's unlabelled training photos, which `labelled` left out."""
+    if not any(map(unlabelled.lacks_label, labelled.manifest.skipped)):
+        return None
+    settings = {
+        "fold": None,
+        "max_images": most,
+        "max_skipped_fraction": 1.0,
+        "pixel_range": labelled.pixel_range,
+    }
+    found = prepare_records(data.model_copy(update=settings), purpose="distill")
+    return found if found.splits["test"] else None
+
+
 def prepare_records(
     data: Data, out: Path | None = None, purpose: Purpose = "train", needs_labels: bool = True
 ) -> Records:
     """The records of `data.source`, in `out` or else in the cache.
 
-    To `evaluate`, every labelled image is in the test split; to `submit`, the test images alone.
+    To `evaluate`, every labelled image is in the test split; to `submit`, the test images alone;
+    to `distill`, the unlabelled training images.
     """
     with signals.interruptible():
         paths = locations.locate(data)
@@ -108,7 +123,8 @@ class _Job:
     def listing(self, explorer: Explorer) -> tuple[ExampleTable, bool]:
         """With whether it is for a run from the classes' names alone."""
         found = contents.find(self.paths, self.data, explorer)
-        listed = contents.examples(found, self.data, explorer.spool, self.purpose == "train")
+        for_training = self.purpose in ("train", "distill")
+        listed = contents.examples(found, self.data, explorer.spool, for_training)
         return listed, not self.needs_labels and unlabelled.is_for_names(listed, found, self.data)
 
 
@@ -184,6 +200,10 @@ def _convert(job: _Job) -> Records:
 
 def _write_selected(listing: ExampleTable, job: _Job, spool: Spool, folder: Path) -> Manifest:
     data, listed = job.data, len(listing.examples)
+    if job.purpose == "distill":
+        photos = [replace(each, split="test") for each in unlabelled.among_labelled(listing, data)]
+        manifest = converter.write_records(ExampleTable(photos), data, spool, folder, False)
+        return replace(manifest, reading=[])
     listing.examples = _select(listing, data, job.purpose)
     manifest = converter.write_records(listing, data, spool, folder, job.purpose == "train")
     if data.max_images and len(listing.examples) < listed:

@@ -170,6 +170,8 @@ class Records:
     related: Related | None = field(default=None, repr=False)
     found_groups: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The groups of `related`, by image name. They contain those of the manifest."""
+    labels_are_logits: bool = False
+    """Whether the training images have a teacher's logits as their labels, for distillation."""
 
     def __deepcopy__(self, memo: object) -> "Records":
         return self  # an Estimator copies its params again and again
@@ -234,17 +236,19 @@ class Records:
             shards = {}
             for name, part in shard_slices("train", len(train), wanted).items():
                 signals.check()
-                copies = (
-                    index.Record(
-                        row.name, row.label_number, row.digest, tfrecord.frame(_read(row)[0])
-                    )
-                    for row in train.rows[part]
-                )
+                copies = map(self._copy, train.rows[part])
                 shards[folder / name] = index.write_shard(folder / name, copies)
             copied = _split(shards, train.label_table, StoredSplit())
             yield replace(self, splits=self.splits | {"train": copied})
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _copy(self, row: Row) -> index.Record:
+        payload = _read(row)[0]
+        if self.labels_are_logits:  # then its label's number is not the one that was stored
+            features: dict[str, Any] = tfrecord.parse(payload)
+            payload = tfrecord.serialize(features | {self.task.record_key: row.label_number})
+        return index.Record(row.name, row.label_number, row.digest, tfrecord.frame(payload))
 
     @property
     def classes(self) -> tuple[str, ...]:

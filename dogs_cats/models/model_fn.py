@@ -12,6 +12,9 @@ from dogs_cats.config import Phase
 from dogs_cats.models.network import Network
 from dogs_cats.tasks.task import Task
 
+DISTILLATION_TEMPERATURE = 2.0
+"""Divides both models' logits, so that the student also learns which wrong answers are near."""
+
 TASK_OPS = SimpleNamespace(
     abs=tf.abs,
     arange=tf.range,
@@ -63,16 +66,23 @@ def model_fn(
     predictions = task_outputs(task, task.link(logits, TASK_OPS)) | {"logits": logits}
     if mode == "infer":
         return ModelSpec(predictions)
-    targets = tf.cast(task.targets(labels, TASK_OPS), tf.float32)
     if mode == "eval":
+        targets = tf.cast(task.targets(labels, TASK_OPS), tf.float32)
         real = tf.cast(features["mask"], tf.float32)
         total = tf.reduce_sum(task.loss(logits, targets, TASK_OPS) / task.choices * real)
         return ModelSpec(predictions, tf.math.divide_no_nan(total, tf.reduce_sum(real)))
 
     phase: Phase = params["phase"]
+    temperature = 1.0
+    if params["records"].labels_are_logits:
+        temperature = DISTILLATION_TEMPERATURE
+        targets = task.link(tf.divide(labels, temperature), TASK_OPS)
+    else:
+        targets = tf.cast(task.targets(labels, TASK_OPS), tf.float32)
     even = task.link(np.zeros((1, logits.shape[1]), np.float32))
     targets = targets * (1 - phase.label_smoothing) + phase.label_smoothing * even
-    losses = task.loss(logits, targets, TASK_OPS) / task.choices
+    # The square keeps the gradients' size the same at any temperature (Hinton et al., 2015).
+    losses = temperature**2 * task.loss(logits / temperature, targets, TASK_OPS) / task.choices
     if (weights := params.get("class_weights")) is not None:
         losses *= task.weights_by_class(np.asarray(weights, np.float32), labels, TASK_OPS)
     loss = tf.reduce_mean(losses)

@@ -141,7 +141,8 @@ def _neglected_class(commands: Commands, records: Records, matrix: np.ndarray) -
 
 def _better_model(commands: Commands, task: Task, fair: HeldOut) -> str | None:
     model, predicted, labels = commands.config.model, fair.probabilities, fair.labels
-    if model.thorough or model.name == MOBILENET:  # MobileNet is chosen for its size
+    is_small = model.name == MOBILENET  # it is chosen for its size, which `best` would not keep
+    if model.thorough or (is_small and any(each.distill_from for each in commands.config.phases)):
         return None
     answers = selecting.answers_to_score(task, predicted, labels, fair.groups)
     mistakes = np.count_nonzero(~task.are_right(answers, labels))
@@ -149,10 +150,15 @@ def _better_model(commands: Commands, task: Task, fair: HeldOut) -> str | None:
     ours, guessing = (task.losses(each, labels).mean() for each in (predicted, guesses))
     if mistakes < _FEWEST_MISTAKES or ours < _LOSS_LEFT * guessing:
         return None
+    remedy = f"A longer search may find a better model:\n{commands.train_preset('best')}"
+    if is_small:
+        remedy = (
+            "A model of the same size may do better if it learns from larger ones, which takes "
+            f"minutes:\n{commands.train_preset('phone_best')}"
+        )
     return (
         f"There is room to gain: the held-out {task.loss_figure.name} is {task.loss_text(ours)}, "
-        f"where guessing gives {task.loss_text(guessing)} and perfect answers 0. A longer search "
-        f"may find a better model:\n{commands.train_preset('best')}"
+        f"where guessing gives {task.loss_text(guessing)} and perfect answers 0. {remedy}"
     )
 
 

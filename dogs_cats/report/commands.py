@@ -53,7 +53,13 @@ class Commands:
 
     def train_preset(self, preset: str) -> str:
         """On the same data, into a free folder beside the run."""
-        ours, theirs = (flatten(each.as_dict()) for each in (self.config, load_config(preset)))
+        wanted = load_config(preset)
+        ours, theirs = (flatten(each.as_dict()) for each in (self.config, wanted))
+        takes_steps = any(phase.train != "head" for phase in wanted.phases)
+        if takes_steps and not self.config.data.validation_fraction:
+            del ours["data.validation_fraction"]  # a gradient phase needs validation images
+        if self.config.runtime.precision is None:
+            del ours["runtime.precision"]  # the preset knows which suits its model
         if "target" in self.config.data.model_fields_set:
             del theirs["data.target"]  # stating it matters, even as the default
         del ours["data.source"]

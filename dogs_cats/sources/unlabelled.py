@@ -137,6 +137,19 @@ def said(listing: ExampleTable, data: Data) -> list[str]:
     ]
 
 
+def lacks_label(left_out: dict[str, str]) -> bool:
+    """Whether an image was left out for that alone, and not by a layout's folders or a decision."""
+    return left_out["reason"].startswith(("has no label in ", "is in no class"))
+
+
+def among_labelled(listing: ExampleTable, data: Data) -> list[Example]:
+    """A sample of the training photos that have no label, in a source where others have one."""
+    names = {entry["file"] for entry in listing.left_out if lacks_label(entry)}
+    names -= {entry["file"] for entry in listing.left_out if not lacks_label(entry)}
+    photos = [each for each in listing.spare if each.name in names and each.split == "train"]
+    return sample(ExampleTable(photos), data)
+
+
 def sample(listing: ExampleTable, data: Data) -> list[Example]:
     """The photos that the run looks at, as its training split."""
     order = sorted(listing.examples, key=lambda e: shuffle_key(data.split_seed, "sample", e.name))

@@ -21,7 +21,10 @@ def of_first_batch(params: Mapping[str, Any]) -> Image.Image:
     images = features["image"]
     if "crop_size" in features:
         images = device_resize.resize(features, params["phase"].image_size)
-    return _captioned(images.numpy(), list(map(params["records"].task.text, labels.numpy())))
+    task, labels = params["records"].task, labels.numpy()
+    if params["records"].labels_are_logits:
+        labels = task.decide(task.link(labels))
+    return _captioned(images.numpy(), list(map(task.text, labels)))
 
 
 def _captioned(images: np.ndarray, captions: Sequence[str]) -> Image.Image:

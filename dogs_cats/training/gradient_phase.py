@@ -13,7 +13,7 @@ from dogs_cats.data.records import Records
 from dogs_cats.evaluation import calibration
 from dogs_cats.predictors.images import Images
 from dogs_cats.runtime import devices
-from dogs_cats.training import batch_picture, suggestions
+from dogs_cats.training import batch_picture, distillation, suggestions
 from dogs_cats.training.engines.engine import Engine, engine_params
 from dogs_cats.training.engines.native import NativeEngine
 from dogs_cats.training.hooks import Control, Step
@@ -62,6 +62,8 @@ class GradientPhase:
                 f"Leaving out {count:,} accepted suggestions, which could give away the labels of "
                 "the validation images."
             )
+        if self._phase.distill_from:
+            return distillation.with_teachers_logits(self._job, taught)
         return taught
 
     def run(self) -> bool:

@@ -72,6 +72,8 @@ class Progress:
     train_seconds: float = 0.0
     batch_override: tuple[int, int] | None = None
     """A hook's batch size, after the scheduled one that it stands in for."""
+    unlabelled_photos: int = 0
+    """How many the latest phase that distils began with."""
     metrics_bytes: int = 0
     """How much of `metrics.jsonl` had been written."""
     out_of_fold_phase: int | None = None
@@ -96,7 +98,8 @@ class RunState:
     out_of_fold: np.ndarray | None = None
     """Probabilities for the training images, each from a model that did not train on it."""
     inherited: Seen | None = None
-    """What the starting weights had seen. A checkpoint of an earlier release does not say."""
+    """What the starting weights had seen, and the unlabelled photos of distillation. A checkpoint of
+    an earlier release does not say."""
     fold_bests: list[Losses] = field(default_factory=list)
     """For each fold of the images that choose, the best by the other folds. Empty means `best`."""
     reported: np.ndarray = field(default_factory=lambda: np.empty(0))

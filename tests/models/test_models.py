@@ -105,7 +105,7 @@ def test_model_fn_gives_the_smoothed_weighted_loss_with_l2_on_kernels_alone():
     labels, class_weights = np.array([0, 1, 2, 2]), np.array([1.0, 2.0, 0.5])
     phase = Phase(train="all", optimizer="sgd", label_smoothing=0.3, weight_decay=0.01)
     params = {"network": network, "phase": phase, "class_weights": class_weights}
-    params["records"] = SimpleNamespace(task=OneLabel(("a", "b", "c")))
+    params["records"] = SimpleNamespace(task=OneLabel(("a", "b", "c")), labels_are_logits=False)
     spec = model_fn({"image": images}, labels, "train", params)
     logs = np.log(spec.predictions["probabilities"])
     losses = -(0.7 * logs[range(4), labels] + 0.1 * logs.sum(axis=1)) * class_weights[labels]

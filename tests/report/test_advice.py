@@ -164,9 +164,15 @@ def test_a_longer_search_keeps_the_data_settings_and_takes_a_free_folder():
     assert Path(config.model_dir) == Path("run-best-2").resolve()
 
 
-@pytest.mark.parametrize("preset", ["best", "phone"])
-def test_a_longer_search_is_not_advised_after_one_or_for_a_phone(preset):
+@pytest.mark.parametrize("preset", ["best", "phone_best"])
+def test_a_better_model_is_not_advised_after_the_best_of_its_size(preset):
     assert advise(CONFUSED, commands=commands_of(preset)) == []
+
+
+def test_a_phone_is_advised_to_distil_with_that_presets_split_and_precision():
+    (step,) = advise(CONFUSED, commands=commands_of("phone", "metric=f1"))
+    *words, _, setting = words_of(step)
+    assert words == ["train", "photos", "--config", "phone_best"] and setting == "metric=f1"
 
 
 @pytest.mark.long

@@ -42,7 +42,7 @@ def engine_params(
         "synthetic": config.use_synthetic_data,
         "model": model,
         "class_weights": class_weights.balanced(records.class_counts())
-        if phase.class_weights
+        if phase.class_weights and not records.labels_are_logits  # the teacher has used them
         else None,
         "precision": on.number_format,
         "xla": on.xla,
