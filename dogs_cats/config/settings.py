@@ -65,7 +65,7 @@ class ModelChoice(Section):
     time_budget_seconds: Positive | None = None
     """How long an `auto` run may take. Null tries two candidates; more with few labels, or on a GPU."""
     thorough: bool = False
-    """Let `auto` take up to about ten times as long, to try SigLIP 2, tuning and a larger view."""
+    """Let `auto` take up to about ten times as long, to try SigLIP 2, tuning, a fine-tuned ResNet and a larger view."""
 
     @field_validator("name")
     @classmethod

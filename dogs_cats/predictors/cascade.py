@@ -41,7 +41,7 @@ class Gate:
 @dataclass(frozen=True)
 class Cascade:
     small: Classifier
-    """The fast model, or a tuned one."""
+    """The fast model. In a run of an earlier release, it may be a tuned one."""
     main: Classifier
     """The large model. Its backbone has learned from none of the images."""
     gate: Gate

@@ -21,7 +21,7 @@ from dogs_cats.models.openvino import library
 from dogs_cats.predictors.feature_cache import IMAGES_PER_FILE, FeatureCache
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.openvino_runner import OpenVinoRunner, OpenVinoRunners
-from dogs_cats.runtime import devices
+from dogs_cats.runtime import devices, memory
 from dogs_cats.runtime.devices import Devices
 
 if TYPE_CHECKING:
@@ -95,6 +95,13 @@ class Extractor:
     def forget(self, model: Model) -> None:
         """Frees the memory that running `model` took."""
         self._openvino.forget(model)
+
+    def forget_all(self) -> None:
+        """Frees every network. One that is needed again is built again."""
+        self._openvino.forget_all()
+        if "_tensorflow" in vars(self):
+            self._tensorflow.forget_all()
+        memory.release()
 
     def _runner(self, model: Model, view: View, frozen_format: FrozenFormat | None) -> Runner:
         if foreign.is_foreign(model):

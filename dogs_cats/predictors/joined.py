@@ -1,4 +1,4 @@
-"""One linear head on the features of several backbones."""
+"""One linear head on the features of several backbones, of which some may be tuned."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,8 +35,10 @@ class Joined:
 
     @property
     def name(self) -> str:
-        first, *others = (part.name for part in self.parts)
-        return f"{first} joined with {' and '.join(others)}"
+        first, *others = (part.name for part in self.parts if part.from_head)
+        frozen = f"{first} joined with {' and '.join(others)}" if others else first
+        tuned = dict.fromkeys(f"tuned {part.name}" for part in self.parts if not part.from_head)
+        return " and ".join([*tuned, frozen])
 
     def logits(self, images: Images, extractor: Extractor) -> np.ndarray:
         """Before calibration."""

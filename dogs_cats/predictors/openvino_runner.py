@@ -69,6 +69,9 @@ class OpenVinoRunners:
         self._frozen = {k: v for k, v in self._frozen.items() if k[0] != model.backbone_digest}
         self._runners = {k: v for k, v in self._runners.items() if k[0] != model.backbone_digest}
 
+    def forget_all(self) -> None:
+        self._frozen, self._runners = {}, {}
+
     def choose(
         self, model: Model, views: Sequence[View], images: Images, wanted: str
     ) -> FrozenFormat:

@@ -32,6 +32,9 @@ class TensorFlowRunner:
         self._networks: dict[Backbone, _FrozenNetwork] = {}
         self._in_use = threading.Lock()  # or another thread could put in another model's weights
 
+    def forget_all(self) -> None:
+        self._networks = {}
+
     def batch_size(self, view: View) -> int:
         """For each device. A CPU does best on what fits its cache, and a GPU on a lot."""
         at_224 = 128 if self.devices.on_gpu else 8

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dogs_cats.base.parallel import core_count
 from dogs_cats.config import View
 from dogs_cats.models.family import family_of
+from dogs_cats.training.auto import fine_tuning
 from dogs_cats.training.auto.plans import Member, Plan
 from dogs_cats.training.job import Job
 
@@ -18,6 +19,8 @@ _QUICK_GPU_SECONDS = 60
 _THOROUGH_PASSES = 6  # the time of a thorough run, in passes of the second candidate
 _SET_UP_IMAGES = 150  # loading, rounding and checking a backbone take as long as this many images
 _PASSES_TO_TUNE = 7  # tuning five folds on an image takes as long as this many looks at it
+_GRADIENT_SPEED = 0.5  # a ResNet's gradient steps reach this share of the frozen passes' GFLOPS
+_SECONDS_TO_SET_UP_FINE_TUNING = 20  # to load TensorFlow, and to build each fold's step
 _SECONDS_TO_FINISH = 3  # for the scores, the report and the files
 
 
@@ -49,7 +52,7 @@ class Clock:
         self._image_count, self._train_count = sum(map(len, splits.values())), len(splits["train"])
         self._gflops: float = _GPU_GFLOPS * on.count if on.on_gpu else _CORE_GFLOPS * core_count()
         self._measured_gflops: dict[int, float] = {}
-        self._counted_seconds, self._has_tuned = 0.0, False
+        self._counted_seconds, self._has_tuned, self._has_fine_tuned = 0.0, False, False
         # The search for copies has shown the labelled images to the first candidate.
         labelled = self._train_count + len(splits["validation"])
         self._images_done = Counter({(0, view): labelled for view in self._phase.views})
@@ -66,7 +69,7 @@ class Clock:
         """For a trial of `work`, and then to finish the run with it or with `kept`."""
         trial = self._feature_seconds(work, self._trial_count)
         finishing = max(self.seconds_to_finish(work), trial + self.seconds_to_finish(kept))
-        tuning = 0.0 if self._has_tuned else self._tuning_seconds(work, self._trial_count)
+        tuning = self._unpaid_tuning_seconds(work)
         return self.head_seconds * len(work.plan.members) + tuning + finishing
 
     def seconds_to_finish(self, work: Work) -> float:
@@ -75,7 +78,21 @@ class Clock:
             growth = self._train_count / self._trial_count
             seconds += self.head_seconds * len(work.plan.members) * growth
             seconds += self._tuning_seconds(work, self._train_count)
+            seconds += self._fine_tuning_seconds(work, self._train_count)
         return seconds
+
+    def _unpaid_tuning_seconds(self, work: Work) -> float:
+        """On the trial images, where each network is tuned only once."""
+        seconds = 0.0 if self._has_tuned else self._tuning_seconds(work, self._trial_count)
+        if not self._has_fine_tuned:
+            seconds += self._fine_tuning_seconds(work, self._trial_count)
+        return seconds
+
+    def _fine_tuning_seconds(self, work: Work, image_count: int) -> float:
+        if not work.plan.fine_tuned:
+            return 0.0
+        steps = fine_tuning.gflop(self._job, image_count) / (_GRADIENT_SPEED * self._gflops)
+        return _SECONDS_TO_SET_UP_FINE_TUNING + steps
 
     def _tuning_seconds(self, work: Work, image_count: int) -> float:
         if not (tuned := work.plan.tuned):
@@ -84,9 +101,9 @@ class Clock:
         return _PASSES_TO_TUNE * image_count * each
 
     def tried(self, work: Work) -> None:
-        if work.plan.tuned and not self._has_tuned:
-            self._counted_seconds += self._tuning_seconds(work, self._trial_count)
-            self._has_tuned = True
+        self._counted_seconds += self._unpaid_tuning_seconds(work)
+        self._has_tuned |= bool(work.plan.tuned)
+        self._has_fine_tuned |= bool(work.plan.fine_tuned)
         self._counted_seconds += self._feature_seconds(work, self._trial_count)
         for key, count in self._images(work, self._trial_count).items():
             self._images_done[key] = max(self._images_done[key], count)

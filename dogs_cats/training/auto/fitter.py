@@ -1,6 +1,7 @@
 """Fits the plans of `auto` to images."""
 
 import time
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +12,10 @@ from dogs_cats.models import phrases, pretrained
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import Cascade
 from dogs_cats.predictors.images import Images
-from dogs_cats.runtime import devices
-from dogs_cats.training.auto import gates
+from dogs_cats.runtime import devices, memory
+from dogs_cats.runtime.devices import Devices
+from dogs_cats.training.auto import blending, fine_tuning, gates
+from dogs_cats.training.auto.blending import Tuned
 from dogs_cats.training.auto.plans import FirstStage, Member, Plan
 from dogs_cats.training.heads import fitting, joining
 from dogs_cats.training.heads.fitting import Fitted, FittedHead, Sample
@@ -50,7 +53,8 @@ class Fitter:
         self._models: dict[int, Model] = {} if job.state.progress.phase else {0: job.state.model}
         self._heads: dict[tuple[Member, bool, Digests], FittedHead] = {}
         self._joined: dict[tuple[Plan, Digests], Fitted] = {}
-        self._tuned: dict[tuple[Member, Digests], FittedHead] = {}
+        self._tuned: dict[tuple[Member, Digests], Tuned] = {}
+        self._fine_tuned: dict[Digests, Tuned] = {}
 
     @cached_property
     def names_kernel(self) -> np.ndarray:
@@ -61,10 +65,12 @@ class Fitter:
     def fit(self, plan: Plan, sample: Sample) -> Fitted:
         if plan.first_stage:
             return self._cascade(plan.first_stage, plan.main, sample)
+        if plan.fine_tuned:
+            rest = self.fit(replace(plan, fine_tuned=None), sample)
+            return self._blended(rest, self._fine_tuned_on(sample), sample)
         if plan.tuned:
-            frozen = self._head(plan.main, sample, plan.from_names)
-            tuned = self._tuned_head(plan.tuned, sample)
-            return self._mixed(tuned, frozen, sample, gates.every_image(sample))
+            rest = self.fit(replace(plan, tuned=None), sample)
+            return self._blended(rest, self._tuned_on(plan.tuned, sample), sample)
         if len(plan.members) == 1:
             return self._head(plan.main, sample, plan.from_names).alone
         if (key := (plan, tuple(sample.images.digests))) not in self._joined:
@@ -109,11 +115,7 @@ class Fitter:
 
     def _cascade(self, stage: FirstStage, member: Member, sample: Sample) -> Fitted:
         small, routing = self._head(stage.member, sample), self.route(stage, sample)
-        return self._mixed(small, self._head(member, sample.take(routing.rows)), sample, routing)
-
-    def _mixed(
-        self, small: FittedHead, large: FittedHead, sample: Sample, routing: gates.Routing
-    ) -> Fitted:
+        large = self._head(member, sample.take(routing.rows))
         weights = self._job.class_weights(self._phase)
         joint = self._job.devices.hosts.from_chief(
             lambda: gates.join(small, large, sample, routing, weights)
@@ -123,21 +125,35 @@ class Fitter:
         cascade = Cascade(small.classifier, large.classifier, joint.gate, is_better, task, alone)
         return Fitted(cascade, joint.out_of_fold, [], joint.reported)
 
-    def _tuned_head(self, member: Member, sample: Sample) -> FittedHead:
-        job = self._job
+    def _blended(self, rest: Fitted, tuned: Tuned, sample: Sample) -> Fitted:
+        weights = self._job.class_weights(self._phase)
+        return self._job.devices.hosts.from_chief(
+            lambda: blending.blended(rest, tuned, sample, weights)
+        )
+
+    def _tuned_on(self, member: Member, sample: Sample) -> Tuned:
         if (key := (member, tuple(sample.images.digests))) not in self._tuned:
             model, _, frozen_format = self._frozen(member, sample)
             phase = self._phase_of(member)
-            start = fitting.fit(job, phase, model, frozen_format, sample, will_be_tuned=True)
-            if not job.devices.strategy:
-                devices.start(job.devices.runtime)
+            start = fitting.fit(self._job, phase, model, frozen_format, sample, will_be_tuned=True)
+            on = self._ready_for_gradients()
             from dogs_cats.training.auto import tuning  # it imports TensorFlow
 
-            weights = job.class_weights(self._phase)
-            self._tuned[key] = job.devices.hosts.from_chief(
-                lambda: tuning.tuned(start, sample, weights, job.config.seed)
-            )
+            self._tuned[key] = tuning.tuned(self._job, start, sample, on)
+            memory.release()
         return self._tuned[key]
+
+    def _fine_tuned_on(self, sample: Sample) -> Tuned:
+        if (key := tuple(sample.images.digests)) not in self._fine_tuned:
+            on = self._ready_for_gradients()
+            self._fine_tuned[key] = fine_tuning.fine_tuned(self._job, sample, on)
+        return self._fine_tuned[key]
+
+    def _ready_for_gradients(self) -> Devices:
+        """Frees the frozen networks, whose features are kept, and starts TensorFlow."""
+        self._job.extractor.forget_all()
+        on = self._job.devices
+        return on if on.strategy else devices.start(on.runtime)
 
     def _head(self, member: Member, sample: Sample, from_names: bool = False) -> FittedHead:
         if (key := (member, from_names, tuple(sample.images.digests))) not in self._heads:

@@ -12,7 +12,6 @@ from dogs_cats.training.heads.fitting import FittedHead, Sample
 
 _RANDOM_IMAGES, _EACH_CLASS = 100, 10  # so that the large head also learns plain cases
 _LARGE_SHARES = (0.75, 1.0, 0.5)  # of the mixed logits
-_SHARES_BESIDE_TUNED = (0.5, 0.75, 0.25)
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,6 @@ def route(small: FittedHead, sample: Sample, loss_left: float, most_share: float
     return Routing(threshold.choice, unsure, rows)
 
 
-def every_image(sample: Sample) -> Routing:
-    """For two models that both see every image."""
-    return Routing(-1.0, np.ones(len(sample), bool), np.arange(len(sample)))
-
-
 def _threshold(entropy: np.ndarray, loss_left: float, most_share: float) -> float:
     ordered = np.sort(entropy)
     sure = np.searchsorted(np.cumsum(ordered), loss_left * ordered.sum())
@@ -73,15 +67,14 @@ def join(
     first, second = small.solution.out_of_fold_logits[rows], large.solution.out_of_fold_logits
     unsure, scales = routing.unsure[rows], (small.classifier.scale, large.classifier.scale)
     task = sample.task
-    shares = _LARGE_SHARES if small.classifier.from_head else _SHARES_BESIDE_TUNED
 
     def gate(among: np.ndarray) -> Gate:
         among = among & large.solution.learnable
         if not among.any():
-            share = shares[0]
+            share = _LARGE_SHARES[0]
             return Gate(routing.threshold, (1 - share) * scales[0], share * scales[1])
         found = []
-        for share in shares:
+        for share in _LARGE_SHARES:
             factors = (1 - share) * scales[0], share * scales[1]
             mixed = (factors[0] * first + factors[1] * second)[among]
             scale = calibration.fit_scale(mixed, labels[among], task, class_weights)

@@ -66,6 +66,8 @@ class Plan:
     """Whether the head starts from the classes' names. The first member is then SigLIP."""
     tuned: Member | None = None
     """A transformer whose last stage is tuned. Its logits are mixed with those of the one member."""
+    fine_tuned: str | None = None
+    """The name of a ResNet that is fine-tuned. Its logits are mixed with those of all the rest."""
 
     @property
     def main(self) -> Member:
@@ -94,7 +96,9 @@ class Plan:
             text += (
                 f", on {framings[0] if len(framings) == 1 else 'the centre and the whole photo'}"
             )
-        return f"{text}, from the class names" if self.from_names else text
+        if self.from_names:
+            text += ", from the class names"
+        return f"{text}, blended with fine-tuned {self.fine_tuned}" if self.fine_tuned else text
 
 
 def restored(saved: dict[str, Any]) -> Plan | None:

@@ -125,9 +125,13 @@ class _Search:
             tried = self._try(plan, step.gain)
         except DownloadError as error:
             missing = max(wanted.candidates)
-            messages.warn(f"Going on without {self._names[missing]}. {error}")
-            self._note(self._names[missing], NOT_DOWNLOADED)
-            self._not_downloaded.add(missing)
+            if wanted.fine_tuned and not now.best.plan.fine_tuned:
+                name = wanted.fine_tuned
+            else:
+                name = self._names[missing]
+                self._not_downloaded.add(missing)
+            messages.warn(f"Going on without {name}. {error}")
+            self._note(name, NOT_DOWNLOADED)
             return True
         now.tried.append(tried)
         rival, now.best = now.best, better(slice(None), now.best, tried)

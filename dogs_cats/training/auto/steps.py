@@ -11,6 +11,7 @@ from PIL import Image
 from dogs_cats.base.text import are_numbers
 from dogs_cats.config.architectures import SIGLIP, architecture
 from dogs_cats.models.family import family_of
+from dogs_cats.training.auto import fine_tuning
 from dogs_cats.training.auto.plans import FirstStage, Member, Plan
 from dogs_cats.training.heads.fitting import Sample
 from dogs_cats.training.job import Job
@@ -27,6 +28,7 @@ _LOSS_CENTRE_MAY_LEAVE = 0.1  # of that of a blind guess, for any one class
 _ELONGATED, _IMAGES_TO_MEASURE = 1.6, 100  # from this ratio of sides, the centre shows under 2/3
 _LARGER_ZOOM = 1.5
 _LOSS_WORTH_TUNING = 0.15  # of that of a blind guess. Below it, frozen features do well enough
+_LOSS_WORTH_FINE_TUNING = 0.25  # likewise. A small ResNet adds little to a model that does better
 _MOST_TOKEN_BYTES = 1.5e9
 
 
@@ -131,7 +133,10 @@ def in_order(job: Job) -> list[Step]:
         Step(on_whole, _whole_for_the_first, -_GAIN),
         Step("a second view", _two_views, _GAIN),
     ]
-    tuning = Step("tuning", _with_tuned_second, _GAIN)
+    tuning = [
+        Step("tuning", _with_tuned_second, _GAIN),
+        Step("fine-tuning", _with_fine_tuned_resnet, _GAIN_OF_JOINING),
+    ]
     for number, name in enumerate(others[1:], 2):
         if name == SIGLIP and has_few_labels and not any(step.is_extra for step in steps):
             steps.append(Step(name, partial(_joined, number), _GAIN_WITH_FEW_LABELS))
@@ -142,13 +147,13 @@ def in_order(job: Job) -> list[Step]:
             Step(name, partial(_alone, number), _GAIN_OF_JOINING, is_extra=True),
         ]
         if choice.thorough and number == 2:
-            steps.append(tuning)
+            steps += tuning
         steps += [
             Step(f"joining {first}", _joined_with_first, _GAIN_OF_JOINING, is_extra=True),
             Step("a second view", _two_views, _GAIN, is_extra=True),
         ]
-    if choice.thorough and len(others) == 1:
-        steps.append(tuning)
+    if choice.thorough and len(others) < 2:
+        steps += tuning
     if choice.thorough:
         steps.append(Step("a larger view", _larger_view, _GAIN, is_extra=True))
     return steps
@@ -168,7 +173,8 @@ def _plan(now: Standing, *members: Member) -> Plan:
     are_words = job.records.manifest.classes_named and not are_numbers(job.records.classes)
     has_names = job.records.task.has_confidence and (are_words or job.config.data.descriptions)
     are_wanted = job.config.model.thorough or _has_few_labels(job)
-    return Plan(ordered, from_names=bool(knows_names and has_names and are_wanted))
+    from_names = bool(knows_names and has_names and are_wanted)
+    return Plan(ordered, from_names=from_names, fine_tuned=now.best.plan.fine_tuned)
 
 
 def _first_stage(now: Standing) -> FirstStage | None:
@@ -269,6 +275,8 @@ def _alone(number: int, now: Standing) -> Plan | None:
 
 def _with_tuned_second(now: Standing) -> Plan | Skipped | None:
     """The best plan's main model beside the second candidate, tuned, where frozen features fail."""
+    if len(now.job.config.model.candidates) < 2:
+        return None
     best, second = now.best.plan, replace(now.member(1), two_views=False)
     name, phase = now.name_of(second), now.job.config.phases[0]
     if best.first_stage or _has_few_labels(now.job) or not family_of(name).can_tune_last_stage():
@@ -280,6 +288,16 @@ def _with_tuned_second(now: Standing) -> Plan | Skipped | None:
     if 2 * count * tokens * width > _MOST_TOKEN_BYTES:
         return Skipped("its tokens would not fit in memory")
     return Plan((best.main,), from_names=best.from_names, tuned=second)
+
+
+def _with_fine_tuned_resnet(now: Standing) -> Plan | Skipped | None:
+    """Beside the best plan, where that does poorly, as on images unlike everyday photos."""
+    network = fine_tuning.network(now.job.config.model)
+    if not network or _has_few_labels(now.job):
+        return None
+    if now.best.losses.mean() < _LOSS_WORTH_FINE_TUNING * now.sample.blind_loss:
+        return Skipped("the model so far does well")
+    return replace(now.best.plan, first_stage=None, fine_tuned=network.name)
 
 
 def _larger_view(now: Standing) -> Plan | Skipped:

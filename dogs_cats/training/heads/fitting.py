@@ -109,6 +109,8 @@ class Fitted:
     learning_curve: list[tuple[int, float]]
     reported: np.ndarray
     """As `out_of_fold`, but each fold by the settings that the other folds would choose."""
+    logits: tuple[np.ndarray, np.ndarray] | None = None
+    """Those behind `out_of_fold` and behind `reported`, before calibration. A cascade has none."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class FittedHead:
         same = (logits == self.solution.out_of_fold_logits).all(axis=1, keepdims=True)
         others = calibration.probabilities(logits, head.scale, head.task)
         reported = np.where(same, self.out_of_fold, others)
-        return Fitted(head, self.out_of_fold, self.solution.learning_curve, reported)
+        both = self.solution.out_of_fold_logits, logits
+        return Fitted(head, self.out_of_fold, self.solution.learning_curve, reported, both)
 
 
 def frozen_format(job: Job, phase: Phase, model: Model, sample: Sample) -> FrozenFormat | None:

@@ -1,5 +1,6 @@
 """The steps after the second candidate, on tiny networks that stand in for the published ones."""
 
+import math
 import signal
 from functools import partial
 
@@ -10,7 +11,7 @@ from helpers import results, summary
 from dogs_cats import load_run
 from dogs_cats.config import Pretrained
 from dogs_cats.models import phrases, pretrained, published
-from dogs_cats.training.auto import plans, search
+from dogs_cats.training.auto import plans, search, steps
 from dogs_cats.training.auto.plans import FirstStage, Member, Plan
 from dogs_cats.training.auto.steps import Tried
 
@@ -46,7 +47,8 @@ def downloads(monkeypatch):
 
 
 @pytest.fixture
-def auto(train, downloads):
+def auto(train, downloads, monkeypatch):
+    monkeypatch.setattr(steps, "_LOSS_WORTH_FINE_TUNING", math.inf)  # it has tests of its own
     return partial(train, *AUTO)
 
 

@@ -1,5 +1,6 @@
 """The step of `best` that tunes a transformer's last stage, on tiny networks."""
 
+import math
 import signal
 from functools import partial
 
@@ -10,7 +11,7 @@ from helpers import drawn_files, picture, summary, write_tree
 from dogs_cats import load_run
 from dogs_cats.predictors.cascade import load
 from dogs_cats.runs.folder import RunFolder
-from dogs_cats.training.auto import search, tuning
+from dogs_cats.training.auto import search, steps, tuning
 
 pytestmark = pytest.mark.long
 BEST = (
@@ -28,6 +29,7 @@ PHOTO = partial(picture, size=(28, 28))
 def best(train, tiny_transformer, monkeypatch, tmp_path):
     """On labels that mean nothing, where tuning would never win by itself."""
     monkeypatch.setattr(search, "better", lambda _, old, new: new if new.plan.tuned else old)
+    monkeypatch.setattr(steps, "_LOSS_WORTH_FINE_TUNING", math.inf)  # it has tests of its own
     return partial(
         train, *BEST, f"data.source={write_tree(tmp_path / 'in', drawn_files(PHOTO, 60))}"
     )
