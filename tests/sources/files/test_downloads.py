@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -11,6 +12,7 @@ from helpers import convert, kaggle_files, labels_of, serving, zipped
 
 from dogs_cats import UserError, load_config
 from dogs_cats.base.text import public_url
+from dogs_cats.kaggle import client
 from dogs_cats.sources.files import downloads, locations
 
 ARCHIVE = zipped(kaggle_files())
@@ -87,7 +89,7 @@ MONDAY, TUESDAY = "Mon, 01 Jan 2024 00:00:00 GMT", "Tue, 02 Jan 2024 00:00:00 GM
 @pytest.fixture
 def file():
     """What a server has. A test changes it between requests."""
-    return SimpleNamespace(body=ARCHIVE, headers={}, status=200, cut=None, requests=0)
+    return SimpleNamespace(body=ARCHIVE, headers={}, status=200, cut=None, requests=0, answers={})
 
 
 @pytest.fixture
@@ -278,6 +280,8 @@ def kaggle(cache, file, tmp_path, monkeypatch):
             received.append(body)
             if file.status == "silent":
                 over.wait()
+            elif answer := file.answers.get(self.path.rpartition("/")[2]):
+                self.answer(*answer)
             elif b"unaccepted" in body:
                 self.answer(403)
             elif "Download" in self.path:
@@ -344,6 +348,87 @@ def test_missing_credentials_get_their_own_message(kaggle, monkeypatch):
         monkeypatch.delitem(sys.modules, name)  # the client remembers who signed in
     with pytest.raises(UserError, match=r"no credentials.*KAGGLE_API_TOKEN"):
         convert("kaggle:dogs-vs-cats")
+
+
+LIMIT = "Your team has used its daily Submission allowance (5) today"
+
+
+def as_json(**content):
+    return json.dumps(content).encode()
+
+
+@pytest.mark.parametrize("call", ["StartSubmissionUpload", "CreateSubmission"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (400, as_json(error={"code": 400, "message": LIMIT, "status": "FAILED_PRECONDITION"})),
+        (400, as_json(code=400, message=LIMIT)),
+        (200, as_json(code=400, message=LIMIT)),
+        (400, LIMIT.encode(), "text/plain"),
+    ],
+)
+def test_the_daily_limit_is_told_in_kaggles_words(call, answer, kaggle, file, tmp_path):
+    file.answers = {call: answer}
+    (path := tmp_path / "s.csv").write_text("id,label\n")
+    with pytest.raises(UserError) as raised:
+        client.upload(path, "pets", "a try")
+    assert str(raised.value).endswith(f'status 400: "{LIMIT}"')
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"),
+    [(401, "Create a token"), (403, "/rules"), (404, "slug"), (429, "later"), (503, "later")],
+)
+def test_each_refusal_is_quoted_as_text_beside_its_remedy(status, remedy, kaggle, file):
+    file.answers = {"DownloadDataFiles": (status, as_json(message="No\x1b[2J,\r\nsorry"))}
+    with pytest.raises(UserError, match=remedy) as raised:
+        downloads.fetch("kaggle:pets", None)
+    assert r'"No\x1b[2J, sorry"' in str(raised.value)
+
+
+@pytest.mark.parametrize("body", [b"<html>Bad gateway</html>", b"[]", b""])
+def test_a_refusal_with_no_message_gives_its_status(body, kaggle, file):
+    file.answers = {"DownloadDataFiles": (502, body, "text/html")}
+    with pytest.raises(UserError, match=r"status 502\. Try again later"):
+        downloads.fetch("kaggle:pets", None)
+
+
+@pytest.fixture
+def token(kaggle, monkeypatch):
+    monkeypatch.delenv("KAGGLE_USERNAME")
+    monkeypatch.delenv("KAGGLE_KEY")
+    monkeypatch.setenv("KAGGLE_API_TOKEN", "dummy")
+
+
+@pytest.mark.parametrize(
+    ("answer", "said", "is_blamed"),
+    [
+        ((200, as_json(active=False)), "The token has expired", True),
+        ((400, as_json(error={"message": "Token revoked"})), '"Token revoked"', True),
+        ((401, as_json(error={"message": "Token revoked"})), '"Token revoked"', True),
+        ((503, as_json(error={"message": "Maintenance"})), '"Maintenance"', False),
+        ((200, b"<html>Hotel Wi-Fi</html>", "text/html"), "Check the network", False),
+    ],
+)
+def test_a_token_is_blamed_only_if_kaggle_refuses_it(answer, said, is_blamed, token, file):
+    file.answers = {"IntrospectToken": answer}
+    with pytest.raises(UserError, match=said) as raised:
+        downloads.fetch("kaggle:pets", None)
+    assert ("Create a token" in str(raised.value)) == is_blamed
+
+
+def test_with_no_network_a_token_is_not_blamed(token, file, monkeypatch):
+    from kagglesdk.kaggle_env import _env_to_endpoint as endpoints
+
+    file.answers = {"IntrospectToken": (200, as_json(active=True, username="ann"))}
+    assert downloads.fetch("kaggle:pets", None).read_bytes() == ARCHIVE
+    with socket.socket() as deaf:  # bound, but not listening
+        deaf.bind(("127.0.0.1", 0))
+        for name in list(endpoints):
+            monkeypatch.setitem(endpoints, name, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(UserError, match=r"Check the network.*Connection refused") as raised:
+            downloads.fetch("kaggle:birds", None)
+    assert "token" not in str(raised.value)
 
 
 def test_a_missing_client_names_the_extra(cache, monkeypatch):
