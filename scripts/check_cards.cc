@@ -21,10 +21,13 @@ using xla::gpu::GpuModel;
 
 absl::StatusOr<xla::gpu::GpuTargetConfig> Describe(const std::string& card) {
   // XLA has no description of a T4, so it gets a V100's with a T4's capability and shared memory.
+  // The RTX PRO 6000 has the chip of an RTX 5090, and so capability 12.0.
   const std::map<std::string, GpuModel> models = {{"V100", GpuModel::V100},
                                                   {"T4", GpuModel::V100},
                                                   {"A100", GpuModel::A100_SXM_40},
-                                                  {"H100", GpuModel::H100_SXM}};
+                                                  {"H100", GpuModel::H100_SXM},
+                                                  {"B200", GpuModel::B200},
+                                                  {"RTX50", GpuModel::RTX6000PRO}};
   OR_RETURN(description, xla::gpu::GetGpuTargetConfig(models.at(card)));
   if (card == "T4") {
     auto* device = description.mutable_gpu_device_info();
