@@ -175,7 +175,7 @@ def check(cell: Cell, library: Path) -> None:
         failure = failure_in_child(lambda: trace(cell), log)
     result = failure or failure_in_child(lambda: compile_for_card(cell, library), log) or COMPILED
     files.write_text(cell.result_file, result)
-    print(f"{_cpu_seconds() - started:.0f} CPU seconds, {result[:2000]}", flush=True)
+    print(f"{_cpu_seconds() - started:.0f} CPU seconds, {result[:500]}", flush=True)
 
 
 def table(cells: list[Cell]) -> str:
@@ -219,6 +219,7 @@ def main() -> None:
     if not arguments.table:
         # Autotuning runs kernels on a card.
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_autotune_level=0"
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA logs why it aborts as an error
         library = build_compiler()
         folder.mkdir(exist_ok=True)
         devices.load_tensorflow()  # once for all children; it runs nothing here, so forking is safe

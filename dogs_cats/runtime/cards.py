@@ -7,6 +7,7 @@ decides whether a card is used.
 from dataclasses import dataclass
 
 from dogs_cats.config import NumberFormat
+from dogs_cats.runtime import cuda
 
 Capability = tuple[int, int]
 Version = tuple[int, ...]
@@ -19,8 +20,9 @@ class CardFamily:
     oldest_driver: int
     number_format: NumberFormat
     expect: str
-    has_kernels: bool = True
+    should_work: bool = True
     last_cudnn: Version | None = None
+    oldest_tensorflow: Version | None = None
 
 
 FAMILIES = (
@@ -30,7 +32,7 @@ FAMILIES = (
         525,
         "float32",
         "TensorFlow has no kernels for it.",
-        has_kernels=False,
+        should_work=False,
     ),
     CardFamily(
         "P100, P4, GTX 10",
@@ -53,13 +55,22 @@ FAMILIES = (
         "Should work. The driver compiles most of TensorFlow's kernels, from PTX 8.5.",
     ),
     CardFamily(
-        "B200, RTX 50",
+        "B200, B300",
         (10, 0),
         570,
         "bfloat16",
-        "TensorFlow has no kernels for it, so the driver must compile them, slowly. "
-        "That has failed for others, and XLA has aborted.",
-        has_kernels=False,
+        "TensorFlow 2.22 has no kernels for it, and its XLA aborts. "
+        "It may work without XLA, once the driver has compiled the kernels.",
+        should_work=False,
+    ),
+    CardFamily(
+        "RTX 50, RTX PRO 6000",
+        (12, 0),
+        570,
+        "bfloat16",
+        "Should work with TensorFlow 2.22 or newer. "
+        "The driver compiles all of TensorFlow's kernels, so the first start is slow.",
+        oldest_tensorflow=(2, 22),
     ),
 )
 
@@ -76,20 +87,32 @@ class Card:
     def concerns(self, driver: Version | None, cudnn: Version | None) -> list[str]:
         """Why it may not work with these versions, and what to do. None is a version not known."""
         family, found = self.family, []
-        if not family.has_kernels:
+        if not family.should_work:
             found.append(f"{self.name}: {family.expect} If it fails, use another card.")
         if driver and driver[0] < family.oldest_driver:
             found.append(
                 f"{self.name} needs driver {family.oldest_driver} or newer, and this is "
                 f"{driver[0]}. Update the driver, or choose a machine image with a newer one."
             )
-        if cudnn and family.last_cudnn and cudnn[:2] > family.last_cudnn:
-            major, minor = family.last_cudnn
+        if family.oldest_tensorflow and cuda.tensorflow_release() < family.oldest_tensorflow:
+            needed, installed = (
+                _dotted(family.oldest_tensorflow),
+                _dotted(cuda.tensorflow_release()),
+            )
             found.append(
-                f"cuDNN {cudnn[0]}.{cudnn[1]} has no kernels for {self.name}. "
-                f"Run pip install 'nvidia-cudnn-cu12=={major}.{minor}.*'."
+                f"{self.name} needs TensorFlow {needed} or newer, and this is {installed}. "
+                f"Run pip install 'tensorflow[and-cuda]>={needed}', and use the native engine."
+            )
+        if cudnn and family.last_cudnn and cudnn[:2] > family.last_cudnn:
+            found.append(
+                f"cuDNN {_dotted(cudnn[:2])} has no kernels for {self.name}. "
+                f"Run pip install 'nvidia-cudnn-cu12=={_dotted(family.last_cudnn)}.*'."
             )
         return found
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
 
 
 def default_format(cards: list[Card]) -> NumberFormat:

@@ -44,9 +44,13 @@ def driver_library_loads() -> bool:
     return _loads("libcuda.so.1")
 
 
+def tensorflow_release() -> tuple[int, ...]:
+    """The installed one, such as (2, 22)."""
+    return tuple(map(int, importlib.metadata.version("tensorflow").split(".")[:2]))
+
+
 def _cudnn_name() -> str:
-    release = tuple(map(int, importlib.metadata.version("tensorflow").split(".")[:2]))
-    return f"libcudnn.so.{9 if release >= (2, 18) else 8}"
+    return f"libcudnn.so.{9 if tensorflow_release() >= (2, 18) else 8}"
 
 
 def cudnn_version() -> tuple[int, ...] | None:

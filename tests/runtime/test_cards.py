@@ -21,6 +21,7 @@ from dogs_cats.training import benchmark
 
 P100, V100, T4 = Card("Tesla P100", (6, 0)), Card("Tesla V100", (7, 0)), Card("Tesla T4", (7, 5))
 L4, H100, RTX_5090 = Card("L4", (8, 9)), Card("H100", (9, 0)), Card("RTX 5090", (12, 0))
+B200 = Card("B200", (10, 0))
 CHILD = """
 import json, os, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -36,7 +37,8 @@ if settings["num_gpus"] and eval(sys.argv[1]):
 def machine(monkeypatch):
     """Fits cards, on which the probe aborts where `aborts`, a condition in Python, holds."""
 
-    def fit(*found, driver="570.1", cudnn=(9, 10, 2), aborts="False"):
+    def fit(*found, driver="570.1", cudnn=(9, 10, 2), tensorflow=(2, 22), aborts="False"):
+        monkeypatch.setattr(cuda, "tensorflow_release", lambda: tensorflow)
         monkeypatch.setattr(cuda, "driver", lambda: f"{driver}, {found[0].name}")
         monkeypatch.setattr(cuda, "driver_library_loads", lambda: True)
         monkeypatch.setattr(cuda, "load_libraries", dict)
@@ -103,7 +105,13 @@ def test_float32_is_not_computed_as_tf32(precision, allowed, machine):
 
 @pytest.mark.parametrize(
     ("found", "precision"),
-    [([P100], "float32"), ([V100], "float16"), ([T4], "float16"), ([L4], "bfloat16")],
+    [
+        ([P100], "float32"),
+        ([V100], "float16"),
+        ([T4], "float16"),
+        ([L4], "bfloat16"),
+        ([RTX_5090], "bfloat16"),
+    ],
 )
 def test_a_working_card_starts_in_silence_at_its_precision(found, precision, machine, capsys):
     machine(*found)
@@ -126,7 +134,7 @@ def test_precision_follows_the_oldest_card():
     ],
 )
 def test_a_default_that_aborts_is_dropped_with_its_last_words(aborts, left, machine, capsys):
-    machine(RTX_5090, aborts=aborts)
+    machine(B200, aborts=aborts)
     on = devices.start(Runtime())
     assert (on.number_format, on.xla) == left
     said = capsys.readouterr().err
@@ -153,7 +161,8 @@ def test_a_setting_that_aborts_stops_training_before_any_conversion(
         (H100, {"driver": "550.54.15"}, "needs driver 555 or newer, and this is 550"),
         (P100, {"cudnn": (9, 29, 0)}, "pip install 'nvidia-cudnn-cu12==9.10.*'"),
         (V100, {"cudnn": (9, 11, 0)}, "cuDNN 9.11 has no kernels for Tesla V100"),
-        (RTX_5090, {}, "use another card"),
+        (B200, {}, "use another card"),
+        (RTX_5090, {"tensorflow": (2, 21)}, "needs TensorFlow 2.22 or newer, and this is 2.21"),
     ],
 )
 def test_train_and_doctor_name_what_a_failing_card_needs(
