@@ -24,6 +24,8 @@ def of_first_batch(params: Mapping[str, Any]) -> Image.Image:
     task, labels = params["records"].task, labels.numpy()
     if params["records"].labels_are_logits:
         labels = task.decide(task.link(labels))
+    if labels.dtype.kind == "f":  # by way of text, so that a float32 of 1.23 gains no digits
+        labels = labels.astype(str).astype(float)
     return _captioned(images.numpy(), list(map(task.text, labels)))
 
 

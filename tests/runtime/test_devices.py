@@ -19,8 +19,10 @@ from helpers import (
     summary,
     wait_for,
 )
+from safetensors.numpy import save_file
 
 from dogs_cats.evaluation.held_out import HeldOut
+from dogs_cats.models.model import initial_weights, weight_shapes
 from dogs_cats.runtime import cuda
 
 no_gpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")
@@ -132,9 +134,13 @@ train_and_evaluate(load_config("demo", sys.argv[1:]))
 
 @pytest.mark.long
 def test_two_hosts_end_with_equal_weights_and_statistics_and_one_submission(tmp_path, cache):
+    backbone = tmp_path / "backbone.safetensors"  # its head is new, so the hosts first solve one
+    save_file(initial_weights(weight_shapes("cifar_resnet8", 5), seed=7), backbone)
+
     def worker(place):
         settings = (
             *TINY,
+            f"model.weights={backbone}",
             "phases.1={train: head, image_size: 16}",
             f"model_dir={tmp_path / 'run'}",
         )
@@ -146,6 +152,7 @@ def test_two_hosts_end_with_equal_weights_and_statistics_and_one_submission(tmp_
     assert chief.out == other.out and len(set(chief.out.split())) == 2
     assert (chief.err + other.err).count("Reusing the records") == 1
     assert [line["step"] for line in metrics(tmp_path / "run")] == list(range(1, 9))
+    assert metrics(tmp_path / "run", "validation")[0]["step"] == 0
     assert list(tmp_path.rglob("submission.csv")) == [tmp_path / "run" / "submission.csv"]
 
 
