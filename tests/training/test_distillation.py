@@ -103,3 +103,13 @@ def test_every_target_can_be_distilled(kind, settings, tmp_path):
     given = source(tmp_path / "photos", kind)
     train_and_evaluate(tiny_config(tmp_path / "run", *given, *settings))
     assert summary(tmp_path / "run")["steps"] == 2 * (24 + 8) // 8
+
+
+@pytest.mark.estimator
+def test_both_engines_distil_alike(tmp_path):
+    given, losses = source(tmp_path / "photos"), []
+    for engine in ("native", "estimator"):
+        settings = (f"engine={engine}", "phases.0.optimizer=sgd", "phases.0.epochs=1")
+        train_and_evaluate(tiny_config(tmp_path / engine, *given, *settings))
+        losses.append([line["loss"] for line in metrics(tmp_path / engine)])
+    assert len(losses[0]) == 4 and losses[1] == pytest.approx(losses[0], rel=1e-3)
