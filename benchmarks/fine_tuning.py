@@ -1,75 +1,49 @@
-"""What a gradient phase with no settings gains over the head before it, on test photos."""
+"""`finetune` beside a timm script: the time that each takes to the same test log loss."""
 
-import csv
+import json
 import statistics
 import tempfile
 from pathlib import Path
 
-import numpy as np
+from benchmarks.auto import download_weights, train
+from benchmarks.contest import TUNED, Figures, python_of, ratio, run
 
-from benchmarks.contest import ratio
-from dogs_cats import load_config, train_and_evaluate
-from dogs_cats.runtime import devices
-
-_SMALL = ("model.name=resnet18", "phases=[{train: head, image_size: 96}]")
+_SMALL = ("model.name=resnet18", "phases.0.image_size=128")
+_PEER_RATES, _PEER_EPOCHS = (1e-3, 3e-3), (3, 6, 12, 24)
 
 
-def _link(photo: Path, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.symlink_to(photo)
+def _ours(source: Path, seed: int) -> Figures:
+    with tempfile.TemporaryDirectory() as work:
+        done = train("finetune", source, work, *_SMALL, f"seed={seed}", f"data.split_seed={seed}")
+        summary = json.loads(Path(work, "run", "summary.json").read_text())
+    return {"seconds": done.seconds, "log loss": summary["test"]["log_loss"]}
 
 
-def _pets(photos: Path, folder: Path, count: int, shuffled: bool) -> Path:
-    """`count` training photos, whose labels mean nothing if `shuffled`, and 600 test ones."""
-    random = np.random.default_rng(0)
-    answers = list(csv.reader((photos / "answers.csv").read_text().splitlines()))[1:601]
-    parts = {
-        "train": [
-            (p, p.name[:3])
-            for n in ("cat", "dog")
-            for p in sorted(photos.glob(f"redux/train/{n}.*"))[: count // 2]
-        ],
-        "test": [
-            (photos / f"redux/test/{key}.jpg", ("cat", "dog")[int(dog)]) for key, dog in answers
-        ],
-    }
-    for split, labelled in parts.items():
-        for number, (photo, label) in enumerate(labelled):
-            name = random.choice(["cat", "dog"]) if shuffled else label
-            _link(photo, folder / split / name / f"{split}{number}.jpg")
-    return folder
+def _timm(source: Path, epochs: int, rate: float, seed: int) -> Figures:
+    done = run(python_of("peers"), "benchmarks.peer_timm", source, epochs, rate, seed, **TUNED)
+    return {"seconds": done.seconds} | json.loads(done.last_line)
 
 
-def _compare(title: str, source: Path, seeds: int) -> float:
-    """The mean test log loss after the gradient phase, over that of the head."""
-    losses: list[list[float]] = [[], []]
-    for seed in range(seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            settings = [*_SMALL, f"data.source={source}", f"model_dir={folder}"]
-            settings += [f"seed={seed}", f"data.split_seed={seed}"]
-            for own, more in zip(losses, ([], ["phases.1={train: all}"]), strict=True):
-                summary = train_and_evaluate(load_config("finetune", settings + more))
-                own.append(summary["test"]["log_loss"])
-    print(f"\n{title}: test log loss for each seed", flush=True)
-    for name, own in zip(("head", "fine-tuned"), losses, strict=True):
-        print(f"  {name}: {', '.join(f'{loss:.4f}' for loss in own)}")
-    share = statistics.mean(losses[1]) / statistics.mean(losses[0])
-    ratio("fine-tuned over head", share)
-    return share
+def _means(name: str, runs: list[Figures]) -> Figures:
+    means = {key: statistics.mean(each[key] for each in runs) for key in runs[0]}
+    print(
+        f"  {name}: {', '.join(f'{key} {value:.4g}' for key, value in means.items())}", flush=True
+    )
+    return means
 
 
-def gains(photos: Path, seeds: int) -> None:
-    devices.keep_freed_memory()
-    shares = [_compare(name, photos / name, seeds) for name in ("waste", "symptoms")]
-    ratio("the mean of the two", statistics.mean(shares))
-
-
-def costs(photos: Path, seeds: int) -> None:
-    """Where there is too little to learn from, or nothing."""
-    devices.keep_freed_memory()
-    for title, count, shuffled in (
-        ("60 pets", 60, False),
-        ("200 pets, labelled at random", 200, True),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            _compare(title, _pets(photos, Path(folder), count, shuffled), seeds)
+def beside_timm(photos: Path, seeds: int) -> None:
+    """The script's rate is chosen on validation photos, and its epochs double until it is level."""
+    download_weights("resnet18")
+    for source in (photos / name for name in ("waste", "symptoms", "cartons")):
+        print(f"\n{source.name}: ResNet-18 at 128 px (mean of {seeds} seeds)", flush=True)
+        ours = _means("finetune", [_ours(source, seed) for seed in range(seeds)])
+        tried = {rate: _timm(source, _PEER_EPOCHS[0], rate, 0) for rate in _PEER_RATES}
+        rate = min(tried, key=lambda each: tried[each]["validation log loss"])
+        for epochs in _PEER_EPOCHS:
+            runs = [_timm(source, epochs, rate, seed) for seed in range(seeds)]
+            theirs = _means(f"timm, {epochs} epochs at {rate}", runs)
+            if theirs["log loss"] <= ours["log loss"]:
+                break
+        ratio("times as fast as the script's last run", theirs["seconds"] / ours["seconds"])
+        ratio("test log loss over that run's", ours["log loss"] / theirs["log loss"])

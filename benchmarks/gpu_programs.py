@@ -6,6 +6,7 @@
 from dataclasses import replace
 from typing import Any
 
+from benchmarks.timing import WHOLE_NETWORK
 from dogs_cats import load_config
 from dogs_cats.config import NumberFormat, Runtime
 from dogs_cats.convert.store import prepare_records
@@ -26,7 +27,7 @@ def recipe(name: str, source: str, *overrides: str) -> dict[str, Any]:
         # A backbone with no published weights trains from random ones, on each batch's statistics.
         f"phases.1.freeze_batch_norm={usual.published is not None}",
     ]
-    config = load_config("kaggle_finetune", [*settings, *overrides])
+    config = load_config("kaggle_finetune", [*WHOLE_NETWORK, *settings, *overrides])
     on, records = devices.start(Runtime(num_gpus=0)), prepare_records(config.data)
     model, _ = initial_model(config.model, records.classes, config.seed)
     params = engine_params(config, 1, records, model, on)

@@ -31,13 +31,16 @@ def count(step: Any) -> Counter[str]:
 
 def main() -> None:
     """For the gradient phase of `kaggle_finetune`. Tracing needs no GPU, and runs nothing."""
+    from benchmarks.timing import WHOLE_NETWORK
     from dogs_cats import load_config
     from dogs_cats.convert.store import prepare_records
     from dogs_cats.models.pretrained import initial_model
     from dogs_cats.runtime import devices
     from dogs_cats.training.engines.engine import engine_params
 
-    config = load_config("kaggle_finetune", ["data.source=drawn:72", "model.weights=null"])
+    config = load_config(
+        "kaggle_finetune", [*WHOLE_NETWORK, "data.source=drawn:72", "model.weights=null"]
+    )
     on, records = devices.start(config.runtime), prepare_records(config.data)
     from dogs_cats.data.dataset import input_fn
     from dogs_cats.training.engines.native import NativeEngine

@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import STEP_BATCH_SIZE, images_per_second, run_named, step_on_request
+from benchmarks.timing import (
+    STEP_BATCH_SIZE,
+    WHOLE_NETWORK,
+    images_per_second,
+    run_named,
+    step_on_request,
+)
 from dogs_cats import load_config
 from dogs_cats.base.parallel import core_count, parallel_map
 from dogs_cats.config import FrozenFormat, ModelChoice
@@ -19,7 +25,8 @@ devices.keep_freed_memory()
 
 def _params(name: str, source: str, *overrides: str) -> tuple[dict[str, Any], devices.Devices]:
     config = load_config(
-        "kaggle_finetune", [f"model.name={name}", f"data.source={source}", *overrides]
+        "kaggle_finetune",
+        [*WHOLE_NETWORK, f"model.name={name}", f"data.source={source}", *overrides],
     )
     on, records = devices.start(config.runtime), prepare_records(config.data)
     model, _ = initial_model(config.model, records.classes, config.seed)

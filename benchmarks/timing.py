@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+WHOLE_NETWORK = ("phases.1.train=all", "phases.1.epochs=2", "phases.1.learning_rate=1e-4")
+"""Overrides of `kaggle_finetune` for a step that trains what a peer's step does."""
 STEP_BATCH_SIZE = 16
 ANSWER = "seconds: "
 WARM_UP_CALLS = 2

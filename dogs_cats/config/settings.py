@@ -111,6 +111,7 @@ class View(Section):
 class Phase(Section):
     CHOSEN: ClassVar = (
         "image_size",
+        "train_image_size",
         "eval_crop_fraction",
         "epochs",
         "batch_size",
@@ -123,8 +124,8 @@ class Phase(Section):
     )
     """Where a gradient phase leaves these unset, `training/defaults.py` chooses them."""
 
-    train: Literal["head", "stage4", "stage3", "stage2", "stage1", "all"] = "head"
-    """What trains: the `head` alone, a stage and all above it, or `all`."""
+    train: Literal["head", "stage4", "stage3", "stage2", "stage1", "all", "auto"] = "head"
+    """What trains: the `head` alone, a stage and all above it, `all`, or with `auto` what suits the model."""
     image_size: ImageSize = 224
     """The side of the square that the network sees, in pixels."""
     eval_crop_fraction: Share | None = 1.0
@@ -147,6 +148,10 @@ class Phase(Section):
     frozen_precision: Literal["auto", FrozenFormat] | None = None
     """Compute features with OpenVINO on a CPU: `int8`, `bfloat16`, `float32` or `auto`. Null uses TensorFlow."""
 
+    gentle: bool = False
+    """Choose the unset keys for photos that the pretrained model knows well, such as pets: one epoch at a low rate."""
+    train_image_size: ImageSize | None = None
+    """The side of the random crops in training; null is `image_size`. Smaller crops train faster."""
     epochs: Positive = 3.0
     """Passes over the training images; fractions work."""
     batch_size: Count | dict[Whole, Count] = 64
@@ -218,6 +223,11 @@ class Phase(Section):
     @property
     def batch_schedule(self) -> dict[int, int]:
         return self.batch_size if isinstance(self.batch_size, dict) else {0: self.batch_size}
+
+    @property
+    def training_size(self) -> int:
+        """The side of the images in a training batch."""
+        return self.train_image_size or self.image_size
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -331,12 +341,13 @@ class Config(Section):
                 "to train from scratch, or name a .safetensors file or an earlier run"
             )
         for index, phase in enumerate(self.phases):
-            if phase.train not in ("head", "all", *design.stages):
+            if phase.train not in ("head", "all", "auto", *design.stages):
                 raise ValueError(
                     f"phases.{index}.train: {option.name} has no {phase.train}; "
                     f"its last is {design.stages[-1]}"
                 )
-            if min(phase.image_size, *(view.size for view in phase.views)) < design.patch_size:
+            sizes = (phase.image_size, phase.training_size, *(view.size for view in phase.views))
+            if min(sizes) < design.patch_size:
                 raise ValueError(
                     f"phases.{index}: {option.name} needs images of at least one patch, "
                     f"{design.patch_size} px"

@@ -48,7 +48,7 @@ def input_fn(
     table = table.astype("float32" if table.dtype.kind == "f" else "int32")
 
     if mode == "train" and params.get("synthetic"):
-        return _noise(device_batch_size, phase.image_size, tf.constant(table[:-1]))
+        return _noise(device_batch_size, phase.training_size, tf.constant(table[:-1]))
     if mode == "train":
         stream = _shuffled(split, params["seed"], position, runtime)
     else:
@@ -65,7 +65,7 @@ def input_fn(
         if mode == "train":
             draws = _uniform(5, params["seed"], _AUGMENTATION, index)
             return _training_features(example, phase, draws, params.get("resize_on_device")), label
-        image, name = _centre_image(example, phase), example["image/filename"]
+        image, name = _centre_image(example, phase, phase.image_size), example["image/filename"]
         return {"image": image, "filename": name, "mask": index < len(split)}, label
 
     threads = runtime.num_preprocessing_threads or core_count()
@@ -115,9 +115,8 @@ def _size(example: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(example["image/height"], tf.int32), tf.cast(example["image/width"], tf.int32)
 
 
-def _centre_image(example: dict[str, tf.Tensor], phase: Phase) -> tf.Tensor:
-    view = (phase.image_size, phase.eval_crop_fraction)
-    return augmentation.centre_image(example["image/encoded"], *view)
+def _centre_image(example: dict[str, tf.Tensor], phase: Phase, size: int) -> tf.Tensor:
+    return augmentation.centre_image(example["image/encoded"], size, phase.eval_crop_fraction)
 
 
 def _training_features(
@@ -125,14 +124,16 @@ def _training_features(
 ) -> dict[str, tf.Tensor]:
     mirrored = draws[4] < (0.5 if phase.flip else 0)
     if phase.min_crop_area is None:
-        image = _centre_image(example, phase)
+        image = _centre_image(example, phase, phase.training_size)
     else:
         encoded, bicubic = example["image/encoded"], phase.interpolation == "bicubic"
         box = augmentation.random_box(*_size(example), phase.min_crop_area, draws)
         if bicubic and resize_on_device:
-            return device_resize.on_canvas(encoded, box, phase.image_size) | {"mirrored": mirrored}
+            return device_resize.on_canvas(encoded, box, phase.training_size) | {
+                "mirrored": mirrored
+            }
         crop = augmentation.crop if bicubic else augmentation.quick_crop
-        image = crop(encoded, box, phase.image_size)
+        image = crop(encoded, box, phase.training_size)
     return {"image": tf.cond(mirrored, lambda: tf.reverse(image, [1]), lambda: image)}
 
 

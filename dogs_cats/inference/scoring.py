@@ -74,8 +74,8 @@ def of_source(
         predicted = predictor.probabilities(images, extractor)
         if watch:
             one_of_each = np.unique(found.identities("test")["together"], return_index=True)[1]
-            images = images.take(one_of_each)
-            watch.see(images, predictor.watcher.features(images, extractor))
+            watched = images.take(one_of_each)
+            watch.see(watched, predictor.watcher.features(watched, extractor))
             watch.warn_if_unlike()
         every = HeldOut.of_test(found, found.splits["test"].labels, predicted)
     unknown = {name: count for name, count in _label_counts(found).items() if name not in known}
@@ -89,7 +89,7 @@ def of_source(
     memories = list(map(remembering.of_run, runs))
     if task.sought:  # the validation images set its threshold
         memories = [replace(m, train=np.concatenate([m.train, m.validation])) for m in memories]
-    fair = recognising.unseen_of(every, found, memories, predictor, extractor)
+    fair = recognising.unseen_of(every, images, memories, predictor, extractor)
     if Scored(fair, task).can_be_scored:
         return Scored(fair, task, unknown)
     if task.sought:

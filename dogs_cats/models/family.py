@@ -44,6 +44,9 @@ class Family(ABC):
     each. Those of `linear` layers have outliers, which that would ruin. With None, int8 ruins all."""
     pixels_per_step: float = 16
     """For its cost: it computes as much as if it used each weight once for each square this wide."""
+    tunes_quickly: bool = False
+    """Whether its published weights are known to fine-tune well by the short recipe of
+    `training/defaults.py`: a high rate, few epochs, small crops, and its first stage frozen."""
 
     def __init__(self, name: str) -> None:
         self.name = name

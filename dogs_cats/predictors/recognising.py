@@ -7,7 +7,6 @@ from operator import or_
 
 import numpy as np
 
-from dogs_cats.data.records import Records
 from dogs_cats.evaluation import copies
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.memory import Memory
@@ -34,14 +33,14 @@ def described(
 
 def unseen_of(
     predictions: HeldOut,
-    records: Records,
+    test: Images,
     memories: Sequence[Memory],
     predictor: Predictor,
     extractor: Extractor,
     learner: str = "the model",
 ) -> HeldOut:
-    """Those of the `predictions`, for test images of `records`, that are fair to score."""
-    test, found = Images.of_split(records, "test"), predictions.images
+    """Those of the `predictions`, for some of the `test` images, that are fair to score."""
+    found = predictions.images
     row_of = {int.from_bytes(digest[:8], "little"): n for n, digest in enumerate(test.digests)}
     images = test.take([row_of[digest] for digest in found["digest"].tolist()])
     for memory in memories:

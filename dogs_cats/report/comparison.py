@@ -96,7 +96,7 @@ def on_source(
         predicted = (model.probabilities(images, extractor) for model in models)
         every = (HeldOut.of_test(found, found.splits["test"].labels, each) for each in predicted)
         fair = [
-            recognising.unseen_of(each, found, memories, models[0], extractor, "one of the models")
+            recognising.unseen_of(each, images, memories, models[0], extractor, "one of the models")
             for each in every
         ]
         old, new = (scoring.on_classes(shared, fair[n], found, models[n].task) for n in (0, 1))

@@ -20,7 +20,7 @@ def of_first_batch(params: Mapping[str, Any]) -> Image.Image:
     features, labels = next(iter(input_fn("train", {**params, "batch_size": count})))
     images = features["image"]
     if "crop_size" in features:
-        images = device_resize.resize(features, params["phase"].image_size)
+        images = device_resize.resize(features, params["phase"].training_size)
     task, labels = params["records"].task, labels.numpy()
     if params["records"].labels_are_logits:
         labels = task.decide(task.link(labels))

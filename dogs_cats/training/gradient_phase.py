@@ -120,7 +120,8 @@ class GradientPhase:
         params = engine_params(
             job.config, self._progress.phase, self._records, state.model, job.devices
         )
-        shown = ("epochs", "batch_size", "learning_rate", "freeze_batch_norm", "interpolation")
+        shown = ["epochs", "batch_size", "learning_rate", "freeze_batch_norm", "interpolation"]
+        shown += ["train_image_size"] if self._phase.train_image_size else []
         messages.say(" ".join(f"{key}={getattr(params['phase'], key)}" for key in shown), "detail")
         self._show_first_batch(params)
         if job.config.engine == "native":

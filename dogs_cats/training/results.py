@@ -89,7 +89,7 @@ def with_test(outcome: Outcome, request: Request) -> Outcome:
     tested, fair = predictor.probabilities(images, request.extractor), None
     if test.labelled.any():
         every = HeldOut.of_test(records, test.labels, tested)
-        fair = recognising.unseen_of(every, records, [outcome.memory], predictor, request.extractor)
+        fair = recognising.unseen_of(every, images, [outcome.memory], predictor, request.extractor)
     return replace(outcome, tested=tested, fair_test=fair)
 
 

@@ -163,3 +163,11 @@ def test_crop_and_flip_are_settings(drawings):
     )
     assert (same | mirrored).all() and 10 < mirrored.sum() < 30
     assert not np.array_equal(stream(drawings, 40, phase=Phase(image_size=8, flip=False)), plain)
+
+
+@pytest.mark.parametrize("min_crop_area", [0.5, None])
+def test_training_crops_may_be_smaller_than_what_evaluation_sees(drawings, min_crop_area):
+    phase = Phase(image_size=8, train_image_size=6, min_crop_area=min_crop_area)
+    assert stream(drawings, 2, phase=phase).shape == (2, 6, 6, 3)
+    features, _ = next(iter(input_fn("eval", params_for(drawings, phase=phase))))
+    assert features["image"].shape[1:] == (8, 8, 3)

@@ -1,10 +1,11 @@
+import json
 from types import SimpleNamespace
 
 import pytest
 from helpers import class_files, metrics, write_tree
 
 from dogs_cats import load_config
-from dogs_cats.config import Phase
+from dogs_cats.config import Config, Phase
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model
 from dogs_cats.training import defaults
@@ -15,8 +16,42 @@ def chosen(*overrides, images=720, devices=1):
     return defaults.chosen(load_config("finetune", overrides), images, devices).phases[-1]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "wanted"),
+    [
+        ([], ("stage2", 5, 1e-3, 176)),
+        (["phases.0.image_size=128"], ("stage2", 5, 1e-3, 96)),
+        (["phases.0.image_size=96"], ("stage2", 5, 1e-3, 96)),
+        (["phases.1.min_crop_area=null"], ("stage2", 5, 1e-3, 224)),
+        (["phases.1.train=all", "phases.1.train_image_size=null"], ("all", 5, 1e-3, 224)),
+        (["phases.1.gentle=true"], ("stage3", 1, 2e-4, 224)),
+        (["model.weights=someone/resnet50"], ("all", 12, 2e-4, 224)),
+        (["model.name=dinov2_small"], ("all", 12, 1e-5, 224)),
+        (["model.weights=null", "phases.1.gentle=true"], ("all", 30, 2e-3, 224)),
+    ],
+)
+def test_only_a_published_resnet_gets_the_short_recipe(overrides, wanted):
+    phase = chosen(*overrides)
+    assert (phase.train, phase.epochs, phase.learning_rate, phase.training_size) == wanted
+
+
+def test_photos_that_must_stay_whole_are_not_shrunk():
+    phase = defaults.chosen(load_config("finetune"), 720, 1, {"min_crop_area": None}).phases[1]
+    assert phase.training_size == 224
+
+
+@pytest.mark.parametrize("preset", ["finetune", "kaggle_finetune"])
+def test_a_preset_goes_on_with_the_settings_that_a_released_run_saved(preset):
+    content = defaults.chosen(load_config(preset), 720, 1).as_dict()
+    content["phases"][1] |= {"train": "all", "epochs": 2.0, "learning_rate": 1e-4}
+    del content["phases"][1]["gentle"], content["phases"][1]["train_image_size"]
+    saved = Config.model_validate(content)
+    resumed = defaults.chosen(defaults.as_saved(load_config(preset), saved), 720, 1)
+    assert resumed.as_dict() == saved.as_dict()
+
+
 def test_pretrained_weights_are_moved_gently_and_random_ones_briskly():
-    gentle, brisk = chosen(), chosen("model.weights=null")
+    gentle, brisk = chosen("model.name=mobilenet_v3_large"), chosen("model.weights=null")
     assert (gentle.freeze_batch_norm, gentle.learning_rate, gentle.interpolation) == (
         True,
         2e-4,
@@ -38,17 +73,20 @@ def test_pretrained_weights_are_moved_gently_and_random_ones_briskly():
 def test_length_and_batch_size_follow_the_images_and_divide_among_the_devices(
     images, devices, wanted
 ):
-    phase = chosen(images=images, devices=devices)
+    phase = chosen("model.name=mobilenet_v3_large", images=images, devices=devices)
     assert (phase.epochs, phase.batch_size) == wanted
 
 
 def test_what_is_set_is_kept_even_at_its_plain_default():
     plain = Phase(train="all")
-    assert chosen(*(f"phases.1.{key}={getattr(plain, key)}" for key in Phase.CHOSEN)) == plain
+    given = [
+        f"phases.1.{key}={json.dumps(getattr(plain, key))}" for key in ("train", *Phase.CHOSEN)
+    ]
+    assert chosen(*given) == plain
     changed = {
-        key for key, value in chosen("phases.0.image_size=96") if value != getattr(plain, key)
+        key for key, value in chosen("phases.0.image_size=128") if value != getattr(plain, key)
     }
-    assert changed == set(Phase.CHOSEN) - {"eval_crop_fraction", "min_crop_area", "flip"}
+    assert changed == {"train", *Phase.CHOSEN} - {"eval_crop_fraction", "min_crop_area", "flip"}
 
 
 def test_a_gradient_phase_sees_images_as_the_phase_before_it_did():

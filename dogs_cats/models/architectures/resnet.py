@@ -33,6 +33,7 @@ class ResNet(Family):
             self.image_size = 32
         if name in _REVISIONS:
             self.published = Published(f"timm/{name}.a1_in1k", _REVISIONS[name])
+            self.tunes_quickly = True
 
     def layers(self, kit: Kit, x: Any) -> Ending:
         name = self.name

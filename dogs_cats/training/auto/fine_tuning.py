@@ -42,7 +42,7 @@ def gflop(job: Job, image_count: int) -> float:
     """The arithmetic of fine-tuning every fold of that many images."""
     config = defaults.chosen(_config(job), image_count, job.devices.count)
     phase, trainings = config.phases[-1], min(_MOST_FOLDS, job.config.phases[0].folds) - 1
-    each = family_of(config.model.name).gflop(phase.image_size, config.model.weights)
+    each = family_of(config.model.name).gflop(phase.training_size, config.model.weights)
     return trainings * phase.epochs * image_count * _PASSES_IN_A_STEP * each
 
 
@@ -71,7 +71,7 @@ def fine_tuned(job: Job, sample: Sample, on: Devices) -> Tuned:
 
 
 def _config(job: Job) -> Config:
-    """A head and then the whole network. What is left unset here, `defaults.chosen` fills."""
+    """A head and then the network too. What is left unset here, `defaults.chosen` fills."""
     first, start = job.config.phases[0], network(job.config.model)
     assert start is not None
     shared: dict[str, Any] = {"class_weights": first.class_weights}
@@ -86,7 +86,7 @@ def _config(job: Job) -> Config:
     return job.config.model_copy(
         update={
             "model": ModelChoice(name=start.name, weights=start.weights),
-            "phases": (head, Phase(train="all", **shared)),
+            "phases": (head, Phase(train="auto", **shared)),
             "engine": "native",
             "use_synthetic_data": False,
         }

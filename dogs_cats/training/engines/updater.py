@@ -107,7 +107,7 @@ class Updater:
         scale = tf.cast(self._slots["loss_scale"], tf.float32) if self._scales_loss else None
         images = features["image"]
         if "crop_size" in features:
-            images = device_resize.resize(features, self._phase.image_size)
+            images = device_resize.resize(features, self._phase.training_size)
         # Frozen stages are not watched, so no gradient is taken below the first that trains.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(trainable.values()))
