@@ -2,6 +2,8 @@
 
 import math
 import signal
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -56,3 +58,31 @@ def test_a_run_stopped_after_choosing_tunes_to_the_same_bytes(best, tmp_path, mo
     assert "Trying" not in best().err
     for name in ("model.safetensors", "small_model.safetensors", "suspects.csv"):
         assert (tmp_path / "run" / name).read_bytes() == (whole / name).read_bytes()
+
+
+_TINY_TRANSFORMER_CLI = """
+import sys
+from dogs_cats import cli
+from dogs_cats.models.architectures import transformer
+transformer._DESIGNS["dinov2_small"] = transformer._Design(64, 4, 3)
+cli.main(sys.argv[1:])
+"""
+
+
+def test_two_devices_with_xla_tune_as_one_does(train, tiny_transformer, tmp_path):
+    settings = (
+        *BEST,
+        "model.candidates=[{name: dinov2_small, weights: null}, {name: dinov2_small, weights: null}]",
+        "data.source=drawn:60",
+    )
+    assert train(*settings).status == 0
+    devices = ("runtime.num_gpus=0", "runtime.cpu_devices=2", "runtime.xla=true")
+    words = ("train", "--config", "demo", f"model_dir={tmp_path / 'two'}", *settings, *devices)
+    subprocess.run([sys.executable, "-c", _TINY_TRANSFORMER_CLI, *words], check=True)
+    one, two = (_change_by_tuning(tmp_path / run) for run in ("run", "two"))
+    assert abs(one) > 1e-3 and two == pytest.approx(one, rel=0.05)
+
+
+def _change_by_tuning(run):
+    losses = {each["model"]: each["log_loss"] for each in summary(run)["choice"]["trials"]}
+    return losses["tuned dinov2_small and dinov2_small together"] - losses["dinov2_small"]
