@@ -12,6 +12,6 @@ phases:
     distill_from: [siglip2_base, dinov2_small]
     epochs: 20
     epochs_between_evals: 10
-    learning_rate: 4e-4
+    learning_rate: 2e-4
 runtime:
   precision: float32  # on a CPU, depthwise convolutions' gradients are slower in bfloat16
