@@ -21,7 +21,8 @@ _INT8_VERSIONS = {_OPERATOR.CONV_2D: 5, _OPERATOR.FULLY_CONNECTED: 12, _OPERATOR
 
 
 def shrink(model: Any, whole: WholeRun) -> None:
-    """Backbones' kernels become int8, and other matrices float16 where that loses nothing.
+    """Backbones' kernels become int8, or float16 if they are depthwise. Other matrices become
+    float16 where that loses nothing.
 
     If int8 suits every backbone, LiteRT also multiplies in int8, finding each input's range as it
     runs. Otherwise it restores the kernels to float32 when it loads them.
@@ -33,13 +34,17 @@ def shrink(model: Any, whole: WholeRun) -> None:
         restoring = []
         for step in graph.operators:
             code = model.operatorCodes[step.opcodeIndex].builtinCode
-            if code not in (_OPERATOR.CONV_2D, _OPERATOR.FULLY_CONNECTED):
+            is_depthwise = code == _OPERATOR.DEPTHWISE_CONV_2D
+            if code not in (_OPERATOR.CONV_2D, _OPERATOR.FULLY_CONNECTED) and not is_depthwise:
                 continue
             index = int(step.inputs[1])
             in_backbone = BACKBONE.encode() in graph.tensors[step.outputs[0]].name
-            is_read_as_stored = in_backbone and computes_in_int8
+            to_int8 = in_backbone and not is_depthwise
+            is_read_as_stored = to_int8 and computes_in_int8
             if index not in replaced:
-                smaller = _smaller(model, graph.tensors[index], in_backbone, smaller_buffers)
+                smaller = _smaller(
+                    model, graph.tensors[index], to_int8, in_backbone, smaller_buffers
+                )
                 if smaller is None:
                     continue
                 replaced[index] = len(graph.tensors)
@@ -58,7 +63,9 @@ def shrink(model: Any, whole: WholeRun) -> None:
         model.buffers[buffer].data = None
 
 
-def _smaller(model: Any, tensor: Any, to_int8: bool, smaller_buffers: dict[int, int]) -> Any:
+def _smaller(
+    model: Any, tensor: Any, to_int8: bool, may_round: bool, smaller_buffers: dict[int, int]
+) -> Any:
     """A tensor that stores this one's values in fewer bytes, or None if it is better left."""
     data = model.buffers[tensor.buffer].data
     if data is None or np.prod(tensor.shape) < _FEWEST_TO_SHRINK:
@@ -73,7 +80,8 @@ def _smaller(model: Any, tensor: Any, to_int8: bool, smaller_buffers: dict[int, 
         smaller.quantization.zeroPoint = np.zeros(len(values), np.int64)
     else:
         stored, smaller.type = values.astype(np.float16), schema.TensorType.FLOAT16
-        if not np.array_equal(stored, values):
+        fits = np.isfinite(stored).all() if may_round else np.array_equal(stored, values)
+        if not fits:
             return None
     if tensor.buffer not in smaller_buffers:
         smaller_buffers[tensor.buffer] = len(model.buffers)
