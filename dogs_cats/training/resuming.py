@@ -27,6 +27,7 @@ from dogs_cats.runs import comparing, outputs, reading, remembering, run_records
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.sources.files import locations
 from dogs_cats.training import defaults, recovery
+from dogs_cats.training.auto import fine_tuning
 from dogs_cats.training.auto.search import CLASS_NAMES, NOT_DOWNLOADED
 from dogs_cats.training.job import Request
 from dogs_cats.training.state import RunState
@@ -105,7 +106,7 @@ def newly_available(config: Config, run: RunFolder) -> str | None:
     classes = tuple(summaries[0]["classes"])
     downloads: list[tuple[str, Callable[[], object]]] = [
         (each.name, partial(pretrained.initial_model, each, classes, config.seed))
-        for each in config.model.candidates
+        for each in filter(None, (*config.model.candidates, fine_tuning.network(config.model)))
     ]
     downloads.append((CLASS_NAMES, partial(phrases.of_classes, classes, config.data.descriptions)))
     downloads = [(name, download) for name, download in downloads if name in missed]

@@ -167,7 +167,7 @@ def test_crop_and_flip_are_settings(drawings):
 
 @pytest.mark.parametrize("min_crop_area", [0.5, None])
 def test_training_crops_may_be_smaller_than_what_evaluation_sees(drawings, min_crop_area):
-    phase = Phase(image_size=8, train_image_size=6, min_crop_area=min_crop_area)
-    assert stream(drawings, 2, phase=phase).shape == (2, 6, 6, 3)
+    phase = Phase(image_size=12, train_image_size=8, min_crop_area=min_crop_area)
+    assert stream(drawings, 2, phase=phase).shape == (2, 8, 8, 3)
     features, _ = next(iter(input_fn("eval", params_for(drawings, phase=phase))))
-    assert features["image"].shape[1:] == (8, 8, 3)
+    assert features["image"].shape[1:] == (12, 12, 3)
