@@ -33,7 +33,7 @@ def advice(commands: Commands, summary: Summary) -> str | None:
     if from_random and count < _STEPS_FROM_RANDOM and not summary["beats_prior"]:
         finding = f"{count:,} steps from random weights leave it near chance"
         factor = _STEPS_FROM_RANDOM / count
-    elif count < _FEW_STEPS and epochs < _FEW_EPOCHS:
+    elif count < _FEW_STEPS and epochs < _FEW_EPOCHS and not phase.gentle:
         finding = f"it took only {count:,} step{'' if count == 1 else 's'}"
         factor = (
             _FEW_STEPS / count if from_random else min(_FEW_STEPS / count, _FEW_EPOCHS / epochs)
