@@ -209,3 +209,8 @@ def test_the_weakest_class_label_or_range_is_named_with_its_figures():
     assert "labelled 20 to 29: off by 4.5 on average, against 1.5 for all. 9 of those 10" in (
         weakness.described(Number.of(ages), capped)
     )
+
+
+def test_room_to_gain_counts_its_images_since_they_may_be_more_than_the_headlines():
+    (step,) = advise(CONFUSED, headline={"count": 120})
+    assert "over all 151 held-out images, the log loss is" in step
