@@ -18,7 +18,7 @@ from dogs_cats.data.manifest import Manifest, StoredSplit
 from dogs_cats.data.records import SPLITS
 from dogs_cats.evaluation import splits
 from dogs_cats.sources import checks, label_sets, renaming
-from dogs_cats.sources.examples import Example, ExampleTable
+from dogs_cats.sources.examples import Example, ExampleTable, lacks_label
 from dogs_cats.sources.label_sets import Measurement
 from dogs_cats.sources.spool import Spool
 from dogs_cats.tasks.task import Task
@@ -115,7 +115,15 @@ def _check_skipped(examples: list[Example], skipped: list[dict[str, str]], most:
 
 
 def _skip_notes(skipped: list[dict[str, str]], left_out: list[dict[str, str]]) -> list[str]:
-    kinds = (("Skipped as unreadable", skipped), ("Left out", left_out))
+    """They are kept with the records, so they must hold for a run with a teacher and one without."""
+    kinds = (
+        ("Skipped as unreadable", skipped),
+        ("Left out", [entry for entry in left_out if not lacks_label(entry)]),
+        (
+            "Unlabelled, so not scored, and not learned unless by distill_from",
+            list(filter(lacks_label, left_out)),
+        ),
+    )
     return [
         f"{what} ({len(entries):,}, listed in {files.RECORDS_MARKER}): {_examples(entries)}."
         for what, entries in kinds

@@ -19,7 +19,7 @@ from dogs_cats.data import index, records
 from dogs_cats.data.manifest import Manifest
 from dogs_cats.data.records import SPLITS, Records, Related
 from dogs_cats.sources import checks, contents, corrections, label_sets, table_source, unlabelled
-from dogs_cats.sources.examples import Example, ExampleTable, sample
+from dogs_cats.sources.examples import Example, ExampleTable, lacks_label, sample
 from dogs_cats.sources.files import locations
 from dogs_cats.sources.files.archives import Explorer
 from dogs_cats.sources.spool import Spool
@@ -61,7 +61,7 @@ def fold_of(records: Records, data: Data) -> Records:
 
 def unlabelled_records(labelled: Records, data: Data, most: int) -> Records | None:
     """Their test split is the source's unlabelled training photos, which `labelled` left out."""
-    if not any(map(unlabelled.lacks_label, labelled.manifest.skipped)):
+    if not any(map(lacks_label, labelled.manifest.skipped)):
         return None
     settings = {
         "fold": None,

@@ -102,7 +102,8 @@ class ExampleTable:
     def summary(self) -> list[str]:
         """How the source was read, in two or three lines."""
         parts = [*self.omissions[:3]]
-        parts += [f"{len(self.left_out):,} images or rows"] * bool(self.left_out)
+        if unused := [entry for entry in self.left_out if not lacks_label(entry)]:
+            parts.append(f"{len(unused):,} images or rows")
         parts += [f"the files {some(self.unused, 3)}"] * bool(self.unused)
         lines = list(self.reading)
         if label_sets.any_sets(example.label for example in self.examples):
@@ -119,6 +120,11 @@ class ExampleTable:
 def unless_pets(numbers: dict[str, int]) -> dict[str, int]:
     """For numbers that no competition's table gave. Dog is label 1 however cat and dog are listed."""
     return {} if numbers.keys() == {"cat", "dog"} else numbers
+
+
+def lacks_label(left_out: dict[str, str]) -> bool:
+    """Whether an image was left out for that alone, and not by a layout's folders or a decision."""
+    return left_out["reason"].startswith(("has no label in ", "is in no class"))
 
 
 def sample(examples: list[Example], most: int, data: Data) -> list[Example]:

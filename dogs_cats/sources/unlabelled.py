@@ -15,7 +15,7 @@ from dogs_cats.data.names import class_name, plain
 from dogs_cats.evaluation.splits import shuffle_key
 from dogs_cats.sources.annotations import exports
 from dogs_cats.sources.contents import Contents
-from dogs_cats.sources.examples import Example, ExampleTable
+from dogs_cats.sources.examples import Example, ExampleTable, lacks_label
 from dogs_cats.sources.layouts import unread
 from dogs_cats.sources.layouts.offers import WITHOUT_LABELS
 from dogs_cats.sources.layouts.source import Source
@@ -135,11 +135,6 @@ def said(listing: ExampleTable, data: Data) -> list[str]:
         f"Labels: none. The classes are known by their names alone: {some(classes(data), 10)}.",
         f"Splits: none, so there is no score. It looks at {photos}, to learn what is usual.",
     ]
-
-
-def lacks_label(left_out: dict[str, str]) -> bool:
-    """Whether an image was left out for that alone, and not by a layout's folders or a decision."""
-    return left_out["reason"].startswith(("has no label in ", "is in no class"))
 
 
 def among_labelled(listing: ExampleTable, data: Data) -> list[Example]:

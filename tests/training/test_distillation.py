@@ -8,6 +8,7 @@ from helpers import cartoon, encoded, metrics, summary, tiny_config, write_tree
 from dogs_cats import load_config, train_and_evaluate
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Phase
+from dogs_cats.convert import store
 from dogs_cats.models.model_fn import model_fn
 from dogs_cats.runs import remembering
 from dogs_cats.runs.folder import RunFolder
@@ -68,6 +69,17 @@ def test_the_loss_is_least_at_the_teachers_logits(task):
 def test_a_teacher_needs_published_weights():
     with pytest.raises(UserError, match="inception_v1 has no published weights"):
         load_config("phone_best", ["phases.1.distill_from=inception_v1"])
+
+
+def test_photos_that_a_teacher_may_label_are_not_called_unused(tmp_path):
+    given = source(tmp_path / "photos")
+    with (tmp_path / "photos/labels.csv").open("a") as table:
+        table.write("\ngone.jpg,cat,train,p99")
+    manifest = store.prepare_records(tiny_config(tmp_path / "run", *given).data).manifest
+    assert "Not used: 1 images or rows." in manifest.reading
+    (left_out,) = [note for note in manifest.warnings if note.startswith("Left out (1,")]
+    (unlabelled,) = [note for note in manifest.warnings if "distill_from" in note]
+    assert "gone.jpg" in left_out and "32.jpg" in unlabelled
 
 
 @pytest.mark.long
