@@ -295,7 +295,7 @@ def predict(
         list[str],
         typer.Argument(
             metavar="RUN... IMAGES...",
-            help="A run folder, or several to blend; then files, folders and archives.",
+            help="A run folder, or several to blend; then files, folders, archives or tables.",
         ),
     ],
     out: Annotated[Path | None, _written("Write this CSV file.")] = None,

@@ -15,7 +15,7 @@ from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.data import images
-from dogs_cats.inference import pictures
+from dogs_cats.inference import inputs
 from dogs_cats.inference.sorting import Sorter
 from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
 from dogs_cats.sources.files.archives import Explorer, Member
@@ -36,11 +36,8 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
     """Writes CSV to `out`, or an aligned table if that is a terminal."""
     encoding = run._encoding
     with Explorer() as explorer:
-        members = [
-            member
-            for path in paths
-            for member in pictures.members(path, explorer, options.sort_into, encoding)
-        ]
+        photos = inputs.find(paths, explorer, encoding, options.sort_into).photos
+        members = [photo.file for photo in photos]
         if not members:
             raise UserError(f"Found no images in {some(paths)}.")
         if options.familiarity:

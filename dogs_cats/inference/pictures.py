@@ -3,18 +3,15 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from dogs_cats.base.errors import UserError
-from dogs_cats.base.text import natural_key
 from dogs_cats.data import images as cleaning
-from dogs_cats.sources import contents
-from dogs_cats.sources.files import archives, locations
-from dogs_cats.sources.files.archives import Explorer, Member
+from dogs_cats.inference import inputs
+from dogs_cats.sources.files.archives import Explorer
 
 Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
@@ -31,35 +28,10 @@ def named(
     for number, each in enumerate(pictures):
         if not isinstance(each, str | os.PathLike):
             yield f"Image {number}", partial(_encoded, each)
-        elif found := members(str(os.fspath(each)), explorer, None, encoding):
-            yield from ((m.name, partial(cleaning.read_limited, m.size, m.read)) for m in found)
+        elif found := inputs.find([os.fsdecode(each)], explorer, encoding).photos:
+            yield from ((photo.file.name, photo.read) for photo in found)
         else:
             raise UserError(f"Found no images in {each}.")
-
-
-def members(
-    text: str, explorer: Explorer, sorted_into: Path | None, encoding: str | None
-) -> list[Member]:
-    """Named as the user would type them. Earlier copies in `sorted_into` are passed over."""
-    given = Path(text).expanduser()
-    if given.is_file() and not archives.is_archive(given.name):
-        return [archives.file_member(given, text)]
-    if not given.exists():
-        return [
-            member
-            for path in locations.matching(text)
-            for member in members(str(path), explorer, sorted_into, encoding)
-        ]
-    listed = explorer.members(given, encoding, every_link=True)
-    found = [
-        member
-        for member in sorted(listed, key=lambda m: natural_key(m.name))
-        if contents.is_image(member) or contents.IMAGES_NOT_READ.search(member.name)
-    ]
-    if sorted_into and given.resolve() in sorted_into.resolve().parents:
-        inside = sorted_into.resolve().relative_to(given.resolve()).as_posix()
-        found = [member for member in found if not member.name.startswith(f"{inside}/")]
-    return [Member(str(Path(text) / member.name), member.size, member.open) for member in found]
 
 
 def _encoded(picture: Any) -> bytes:

@@ -54,13 +54,27 @@ def files(paths: list[Path], encoding: str | None) -> list[Path]:
     return sorted({_holder(path) or path for *_, own in columns for path in own.values()})
 
 
-def read(paths: list[Path], data: Data, explorer: Explorer) -> Listed:
+def named_files(
+    table: Path, encoding: str | None, explorer: Explorer, command: str
+) -> list[tuple[Sheet, int, dict[str, Member]]]:
+    """Each sheet that lists files, with its column of them, and the file of each cell that has one.
+
+    An error suggests the `command`.
+    """
+    columns = _file_columns([table], encoding, command)
+    found = _existing({path for *_, own in columns for path in own.values()}, encoding, explorer)
+    return [
+        (sheet, column, {cell: found[path] for cell, path in own.items() if path in found})
+        for sheet, column, own in columns
+    ]
+
+
+def _existing(every: set[Path], encoding: str | None, explorer: Explorer) -> dict[Path, Member]:
     @cache
     def inside(archive: Path) -> dict[str, Member]:
-        return {member.address: member for member in explorer.members(archive, data.encoding)}
+        return {member.address: member for member in explorer.members(archive, encoding)}
 
-    columns, found, listed = _file_columns(paths, data.encoding), {}, Listed()
-    every = {path for *_, own in columns for path in own.values()}
+    found = {}
     for path in every:
         if (holder := _holder(path)) == path:
             found[path] = archives.file_member(path, "")
@@ -68,6 +82,13 @@ def read(paths: list[Path], data: Data, explorer: Explorer) -> Listed:
             found[path] = member
     if not found:
         raise UserError(f"{min(every)} is not in its archive. Check the table and data.encoding.")
+    return found
+
+
+def read(paths: list[Path], data: Data, explorer: Explorer) -> Listed:
+    columns, listed = _file_columns(paths, data.encoding), Listed()
+    every = {path for *_, own in columns for path in own.values()}
+    found = _existing(every, data.encoding, explorer)
     root = locations.common_folder(list(found))
     names = {path: path.relative_to(root).as_posix() for path in sorted(found)}
     listed.images = [replace(found[path], name=name) for path, name in names.items()]
@@ -109,7 +130,7 @@ def _rule(sheet: Sheet, file_column: int, names: list[str], data: Data) -> Rule 
 
 
 def _file_columns(
-    paths: list[Path], encoding: str | None
+    paths: list[Path], encoding: str | None, command: str = "dogs-cats train"
 ) -> list[tuple[Sheet, int, dict[str, Path]]]:
     """Each sheet that lists files, with its column of them, and the path in each such cell."""
     found, root = list[tuple[Sheet, int, dict[str, Path]]](), locations.common_folder(paths)
@@ -131,7 +152,7 @@ def _file_columns(
         if len(found) == count:
             raise UserError(
                 f"{table} lists no file that exists. Write absolute paths, or paths from "
-                f"{table.parent}; or give the photos too, as in `dogs-cats train photos {table.name}`."
+                f"{table.parent}; or give the photos too, as in `{command} photos {table.name}`."
             )
     return found
 
