@@ -143,6 +143,8 @@ class Data(Section):
     """The column of each image's [group](data.md), such as its patient; null detects it, and `none` finds no groups."""
     group_pattern: Annotated[Capture | None, Reading.MEANING] = None
     """A regular expression, searched in each file's name (with a `/`, its path), whose first capture is its group."""
+    answer_per: Annotated[Literal["image", "group"], Reading.MEANING] = "image"
+    """`group` gives [one answer](data.md#several-photos-one-answer) for all the photos of a group."""
     pixel_range: Annotated[BlackAndWhite | None, Reading.MEANING] = None
     """Pixels of more than 8 bits: the values of black and white, such as `[0, 4095]`; null measures them."""
     record_schema: Annotated[Schema, Reading.MEANING] = Field(default=Schema(), alias="schema")

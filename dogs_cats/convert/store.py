@@ -95,6 +95,8 @@ def prepare_records(
             settings = data.model_dump(mode="json", exclude=_NO_PART_OF_RECORDS)
             if data.shards is None:  # so that records that were written without the key are found
                 del settings["shards"]
+            if data.answer_per == "image":  # likewise
+                del settings["answer_per"]
             # The tables' paths stay in the key too, since the records' notes name them.
             settings["tables"] = corrections.cache_key(data)
             state = locations.fingerprint(paths + table_source.files(paths, data.encoding))
@@ -136,7 +138,8 @@ def _suit(own: Records, data: Data) -> bool:
     renames = data.rename not in (None, own.manifest.rename)
     retypes = own.manifest.numbers and data.target != "number"
     reshards = data.shards not in (None, len(own.splits["train"].files))
-    return not (chooses or edits or renames or retypes or reshards)
+    checks_groups = data.answer_per == "group"
+    return not (chooses or edits or renames or retypes or reshards or checks_groups)
 
 
 def _reuse(job: _Job) -> Records | None:

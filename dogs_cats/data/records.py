@@ -60,6 +60,11 @@ class Split:
         return tuple(row.name for row in self.rows)
 
     @cached_property
+    def subjects(self) -> np.ndarray:
+        """Each image's stated group, such as its patient. One that has none goes by its own name."""
+        return np.array([row.group or row.name for row in self.rows], str)
+
+    @cached_property
     def digests(self) -> list[bytes]:
         return [row.digest for row in self.rows]
 

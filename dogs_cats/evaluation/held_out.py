@@ -13,9 +13,11 @@ from dogs_cats.base import files
 from dogs_cats.base.errors import UserError
 from dogs_cats.data.identities import IDENTITY
 from dogs_cats.data.records import Records
+from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
 
 _SAVED = ("names", "labels", "probabilities", "is_validation", "by_best")
+_OF_GROUPS = ("subjects", "pooled")
 GROUPS_ON_ONE_SIDE = (
     "Groups, such as patients, are stated for only one of the training images and the scored ones. "
     "If they share a group, the score is too good. State both with data.layout, data.group_column "
@@ -43,6 +45,10 @@ class HeldOut:
     """Which images were left out, and why."""
     doubts: tuple[str, ...] = ()
     """Why a score on these may still be too good."""
+    subjects: np.ndarray | None = None
+    """With one answer for each group: the name of each row's group."""
+    pooled: np.ndarray | None = None
+    """While those rows are still photos: the prediction for each one's group. See `by_group`."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,21 +60,71 @@ class HeldOut:
 
     def where(self, rows: np.ndarray) -> "HeldOut":
         images = self.images[rows] if len(self.images) else self.images
-        return replace(self, images=images, **{name: getattr(self, name)[rows] for name in _SAVED})
+        taken: dict[str, Any] = {name: array[rows] for name, array in self._arrays().items()}
+        return replace(self, images=images, **taken)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        found = {name: getattr(self, name) for name in (*_SAVED, *_OF_GROUPS)}
+        return {name: array for name, array in found.items() if array is not None}
+
+    @property
+    def members(self) -> Members:
+        """The photos of each answer. A group that is in two splits has an answer in each."""
+        assert self.subjects is not None
+        pairs = zip(self.subjects.tolist(), self.is_validation.tolist(), strict=True)
+        return Members.of(list(pairs))
+
+    def with_pooled(self, task: Task) -> "HeldOut":
+        """Each photo with the prediction for its group too, if `task` answers for groups."""
+        if not task.pooling:
+            return replace(self, subjects=None, pooled=None)
+        numbers = self.members.numbers
+        return replace(self, pooled=task.pooling.pool(task, self.probabilities, numbers)[numbers])
+
+    def by_group(self) -> "HeldOut":
+        """A row for each group, if these are `pooled`. Otherwise they stay as they are.
+
+        A row has the name of the photo whose own prediction is nearest to the group's. Its `digest`
+        stands for all the group's photos.
+        """
+        if self.pooled is None:
+            return self
+        members = self.members
+        distances = np.abs(self.probabilities - self.pooled).sum(axis=1)
+        nearest_first = np.lexsort((distances, members.numbers))
+        rows = nearest_first[members.sizes.cumsum() - members.sizes]
+        found = replace(self.where(rows), probabilities=self.pooled[rows], pooled=None)
+        if not len(self.images):
+            return found
+        # Not those of the nearest photo, whose size or brightness would then tell of the answer.
+        images = self.images[members.firsts]
+        images["digest"] = members.reduced(np.add, self.images["digest"])
+        return replace(found, images=images)
 
     @classmethod
     def of_test(
-        cls, records: Records, labels: np.ndarray, predicted: np.ndarray, split: str = "test"
+        cls,
+        records: Records,
+        labels: np.ndarray,
+        predicted: np.ndarray,
+        split: str = "test",
+        task: Task | None = None,
     ) -> "HeldOut":
-        """The labelled ones among the test images of `records`, or those of another split."""
+        """The labelled ones among the test images of `records`, or those of another split.
+
+        If the predictor's `task` answers for groups, they are `pooled` from all their photos.
+        """
         test = records.splits[split]
         flags = (test.labelled, test.labelled)
         found = cls(np.array(test.names), labels, predicted, *flags, records.identities(split))
+        if task:
+            found = replace(found, subjects=test.subjects, is_validation=np.ones(len(test), bool))
+            found = found.with_pooled(task)
         return found.where(test.labelled)
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        names = (*_SAVED, "images")
+        names = (*parts[0]._arrays(), "images")
         return cls(
             **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names},
             notes=tuple(note for part in parts for note in part.notes),
@@ -78,8 +134,12 @@ class HeldOut:
     def suspects(
         self, task: Task, reviewed: Container[str] = ()
     ) -> list[tuple[str, str, str, float]]:
-        """(file, label, its likeliest correction, the probability of that), the likeliest first."""
-        rivals, chances = task.rivals(self.probabilities, self.labels)
+        """(file, label, its likeliest correction, the probability of that), the likeliest first.
+
+        Photos that are `pooled` go by their group's prediction, since they share its label.
+        """
+        predicted = self.probabilities if self.pooled is None else self.pooled
+        rivals, chances = task.rivals(predicted, self.labels)
         rows = zip(self.names.tolist(), self.labels, rivals, chances.tolist(), strict=True)
         named = [(name, task.text(label), task.text(rival), p) for name, label, rival, p in rows]
         doubted = (row for row in named if row[0] not in reviewed)
@@ -87,10 +147,12 @@ class HeldOut:
 
     def save(self, path: Path, test: "HeldOut | None" = None) -> None:
         """`test` are the run's predictions for the test images that are fair to score."""
-        arrays = {name: getattr(self, name) for name in _SAVED}
+        arrays: dict[str, Any] = self._arrays()
         if test:
             arrays |= {f"test_{name}": getattr(test, name) for name in _SAVED[:3]}
             arrays["test_groups"] = test.groups
+            if test.subjects is not None:
+                arrays["test_subjects"] = test.subjects
         with files.atomic(path) as file:
             np.savez_compressed(file, **arrays)
 
@@ -103,7 +165,8 @@ class HeldOut:
     @classmethod
     def load(cls, path: Path) -> "HeldOut":
         with _opened(path) as arrays:
-            return cls(**{name: arrays[name] for name in _SAVED})
+            names = (*_SAVED, *(name for name in _OF_GROUPS if name in arrays))
+            return cls(**{name: arrays[name] for name in names})
 
     @classmethod
     def load_test(cls, path: Path) -> "HeldOut | None":
@@ -114,7 +177,8 @@ class HeldOut:
             names, labels, predicted = (arrays[f"test_{name}"] for name in _SAVED[:3])
             images, flags = np.zeros(len(names), IDENTITY), np.ones(len(names), bool)
             images["together"] = arrays["test_groups"]
-        return cls(names, labels, predicted, flags, flags, images)
+            subjects = arrays.get("test_subjects")
+        return cls(names, labels, predicted, flags, flags, images, subjects=subjects)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from dogs_cats.data import identities, likeness
 from dogs_cats.data.identities import IDENTITY
 from dogs_cats.evaluation import copies
 from dogs_cats.evaluation.held_out import GROUPS_ON_ONE_SIDE, HeldOut, are_grouped
+from dogs_cats.tasks.pooling import Members
 
 ENOUGH_IMAGES = 30
 """With fewer, a score says so little that another set of images is preferred."""
@@ -91,13 +92,27 @@ def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def unseen(predictions: HeldOut, seen: Seen, learner: str = "the model") -> HeldOut:
-    """The predictions that are fair to score, with what was left out and what is still in doubt."""
+    """The predictions that are fair to score, with what was left out and what is still in doubt.
+
+    Photos that are `pooled` become a row for each group, and a group is kept or left out whole.
+    """
     images, notes = predictions.images, []
     kept = np.ones(len(images), bool)
 
+    is_pooled = predictions.subjects is not None
+    members = predictions.members if is_pooled else Members.of(range(len(images)))
+    unit = " groups" if is_pooled else ""
+
+    def with_their_groups(rows: np.ndarray) -> np.ndarray:
+        return np.isin(members.numbers, members.numbers[rows])
+
+    def count(rows: np.ndarray) -> int:
+        return int(rows[members.firsts].sum())
+
     def leave_out(rows: np.ndarray, why: str) -> None:
-        if count := (rows & kept).sum():
-            notes.append(f"{count:,} of the {len(images):,} are left out: {why}.")
+        rows = with_their_groups(rows)
+        if left := count(rows & kept):
+            notes.append(f"{left:,} of the {len(members.firsts):,}{unit} are left out: {why}.")
         kept[rows] = False
 
     leave_out(same_photos(images, seen.learned), f"{learner} learned from them, or from copies")
@@ -109,8 +124,8 @@ def unseen(predictions: HeldOut, seen: Seen, learner: str = "the model") -> Held
         "too good."
         for run in seen.unknown + seen.foreign
     ]
-    chose = kept & (are_among(images, seen.chose) | images["like_chosen"])
-    if (kept & ~chose).sum() >= ENOUGH_IMAGES:
+    chose = kept & with_their_groups(are_among(images, seen.chose) | images["like_chosen"])
+    if count(kept & ~chose) >= ENOUGH_IMAGES:
         leave_out(chose, f"they helped to choose {learner}")
     elif chose.any():
         doubts.append(
@@ -119,4 +134,4 @@ def unseen(predictions: HeldOut, seen: Seen, learner: str = "the model") -> Held
         )
     if kept.any() and len(seen.learned) and are_grouped(seen.learned) != are_grouped(images):
         doubts.append(GROUPS_ON_ONE_SIDE)
-    return replace(predictions.where(kept), notes=tuple(notes), doubts=tuple(doubts))
+    return replace(predictions.where(kept), notes=tuple(notes), doubts=tuple(doubts)).by_group()

@@ -14,6 +14,7 @@ from dogs_cats.config import Config, Data
 from dogs_cats.tasks.grade import Grade
 from dogs_cats.tasks.number import Number, NumberScores
 from dogs_cats.tasks.one_label import OneLabel
+from dogs_cats.tasks.pooling import Pooling
 from dogs_cats.tasks.scores import MetricScores, Scores
 from dogs_cats.tasks.several_labels import LabelScores, SeveralLabels
 from dogs_cats.tasks.task import Task
@@ -88,7 +89,8 @@ def as_judged(task: Task, config: Config) -> Task:
             f"data.positive_class should be one of two classes. It is {positive}, and the "
             f"{task.noun} are {some(task.classes)}."
         )
-    return replace(task, metric=metric, positive_class=positive)
+    pooling = Pooling() if config.data.answer_per == "group" else None
+    return replace(task, pooling=pooling, metric=metric, positive_class=positive)
 
 
 def restored(classes: Sequence[str], saved: Mapping[str, Any]) -> Task:
@@ -96,6 +98,8 @@ def restored(classes: Sequence[str], saved: Mapping[str, Any]) -> Task:
     own, thresholds = dict(saved.get("task") or {}), tuple(saved.get("thresholds") or ()) or None
     kinds = {kind.target: kind for kind in (OneLabel, SeveralLabels, Grade, Number)}
     kind = kinds[own.pop("target")] if own else SeveralLabels if thresholds else OneLabel
+    if "pooling" in own:
+        own["pooling"] = Pooling.restored(own["pooling"])
     return kind(tuple(classes), thresholds, **own)
 
 

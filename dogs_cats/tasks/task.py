@@ -7,7 +7,7 @@ end's functions, so that training, prediction and exports run the same lines.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from dogs_cats.base.text import joined_labels
 from dogs_cats.config.values import METRICS_WITHOUT_ORDER
 from dogs_cats.tasks import metrics
 from dogs_cats.tasks.charts import Chart
+from dogs_cats.tasks.pooling import Pooling
 from dogs_cats.tasks.scores import Figure, Scores, figure
 
 FLOOR = 1e-3
@@ -41,6 +42,8 @@ class Task(ABC):
     positive_class: str | None = None
     sought: Sought | None = None
     """From `--recall`. It is never saved."""
+    pooling: Pooling | None = None
+    """Set if there is one answer for each group of photos. Its thresholds are then for groups."""
     target: ClassVar[str] = "class"
     measures: ClassVar[tuple[str, ...]] = METRICS_WITHOUT_ORDER
     """The metrics that it can be judged by, the default first."""
@@ -95,9 +98,12 @@ class Task(ABC):
     def saved(self) -> dict[str, Any]:
         """All that a file must keep of it beside the classes."""
         found = {"thresholds": self.thresholds and list(self.thresholds)}
-        if self.target in ("class", "labels") and not (self.metric or self.positive_class):
+        is_plain = not (self.metric or self.positive_class or self.pooling)
+        if self.target in ("class", "labels") and is_plain:
             return found
         own = {k: v for k, v in vars(self).items() if k not in ("classes", "sought", *found)}
+        if pooling := own.pop("pooling"):
+            own["pooling"] = asdict(pooling) | {"shift": list(pooling.shift)}
         return found | {"task": own | {"target": self.target}}
 
     @property

@@ -88,7 +88,7 @@ def with_test(outcome: Outcome, request: Request) -> Outcome:
         return outcome
     tested, fair = predictor.probabilities(images, request.extractor), None
     if test.labelled.any():
-        every = HeldOut.of_test(records, test.labels, tested)
+        every = HeldOut.of_test(records, test.labels, tested, task=predictor.task)
         fair = recognising.unseen_of(every, images, [outcome.memory], predictor, request.extractor)
     return replace(outcome, tested=tested, fair_test=fair)
 
