@@ -17,6 +17,7 @@ from dogs_cats.report.commands import Commands
 from dogs_cats.training import (
     folds,
     from_names,
+    held_out_table,
     hparams,
     loop,
     opening,
@@ -88,6 +89,7 @@ def _train(request: Request, features: KnownFeatures, restart: bool = False) -> 
 def _publish(request: Request, outcome: Outcome, summary: Summary) -> dict[str, Any]:
     config, run, records = request.config, request.run, request.records
     written = results.write_held_out(outcome, run, records.reviewed)
+    written.append(held_out_table.write(request, outcome))
     if not run.parent:
         held_out = (outcome.held_out, outcome.fair)
         summary["advice"] = advice.next_steps(Commands(config, run), records, *held_out, summary)
@@ -110,6 +112,7 @@ def _from_names(request: Request, restart: bool) -> dict[str, Any]:
 def _publish_from_names(made: from_names.Made, restart: bool) -> dict[str, Any]:
     config, run, records = made.request.config, made.request.run, made.request.records
     written, summary = from_names.write(made, restart), from_names.summarize(made)
+    written.append(held_out_table.write(made.request, None))
     summary["advice"] = advice.without_labels(Commands(config, run))
     names_page.say_answers(records, made.predicted)
     names_page.write(run, config, records, made.predicted, summary)

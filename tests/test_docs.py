@@ -5,8 +5,10 @@ import re
 import shlex
 import shutil
 
+import numpy as np
 import pytest
-from helpers import ROOT, cartoon, encoded, write_tree
+from helpers import HEAD, ROOT, cartoon, encoded, write_tree
+from PIL import Image
 
 import dogs_cats
 from dogs_cats.config import Phase
@@ -119,6 +121,32 @@ def test_command_and_python_examples_run(command):
     for code in blocks("python", *pages):
         if "import mlflow" not in code:  # that has its own test
             exec(code, {})
+
+
+@pytest.mark.parametrize("shown_in_photos", ["area", "finish"])
+def test_the_guide_credits_photos_only_for_what_the_columns_lack(
+    shown_in_photos, train, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    chance, files, table = np.random.default_rng(0), {}, "file,price,house,area,age\n"
+    for house in range(50):
+        facts = dict(zip(("area", "age", "finish"), chance.random(3), strict=True))
+        price = (
+            300_000 + 200_000 * facts["area"] - 50_000 * facts["age"] + 150_000 * facts["finish"]
+        )
+        for side in ("front", "back"):
+            file = f"photos/{house}_{side}.png"
+            pixels = chance.integers(0, 60, (24, 24, 3)) + int(190 * facts[shown_in_photos])
+            files[file] = encoded(Image.fromarray(pixels.astype(np.uint8)), "png")
+            table += f"{file},{price:.0f},h{house},{facts['area']},{facts['age']}\n"
+    write_tree(tmp_path, files | {"houses.csv": table})
+    (line,) = (each for each in blocks("text", "guides.md") if "houses.csv" in each)
+    source, *words = shlex.split(line)[2:]
+    assert train(f"data.source={source}", *words, HEAD, "model_dir=runs/houses").status == 0
+    (code,) = (each for each in blocks("python", "guides.md") if "held_out.csv" in each)
+    exec(code, found := {})
+    assert len(found["rows"]) == 100 and len(found["alone"]) == 50
+    assert (found["low"] > 0) == (shown_in_photos == "finish")
 
 
 @pytest.mark.long

@@ -11,6 +11,8 @@ from rich.cells import cell_len
 from dogs_cats.base import files
 from dogs_cats.base.text import printable
 
+HELD_OUT_HEADING = ("file", "group", "fold", "truth", "label")
+"""How a run's `held_out.csv` begins. Its `label` is the model's answer, so it is never read as labels."""
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 # Python's csv module leaves out a lone carriage return, and the separators of other countries.
 _NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')

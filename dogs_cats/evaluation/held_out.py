@@ -134,7 +134,7 @@ class HeldOut:
     def suspects(
         self, task: Task, reviewed: Container[str] = ()
     ) -> list[tuple[str, str, str, float]]:
-        """(file, label, its likeliest correction, the probability of that), the likeliest first.
+        """(file, label, the model's other answer, its probability), the strongest first.
 
         Photos that are `pooled` go by their group's prediction, since they share its label.
         """

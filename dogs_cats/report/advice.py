@@ -15,7 +15,7 @@ from dogs_cats.report.commands import Commands, line
 from dogs_cats.tasks.task import Task
 
 _MOST_STEPS = 3
-_SURE = 0.9  # the probability of another class at which a label is worth a look
+_SURE = 0.9  # a suspect's `probability` from which it is worth a look
 _SMALL_CLASS, _POOR_RECALL = 10, 0.8
 _FEWEST_MISTAKES, _LOSS_LEFT = 10, 0.1  # below either, a better model could gain little
 _GAIN_SHARE, _GAIN = 0.08, 0.02  # in log loss; below either, more photos are not worth fetching
@@ -37,7 +37,7 @@ def next_steps(
         steps = [longer, *steps, _pretrained_weights(commands)]
     elif summary["beats_prior"]:
         steps += [
-            _wrong_labels(commands, records, held_out, in_browser=matrix is not None),
+            _disagreements(commands, records, held_out, in_browser=matrix is not None),
             None if matrix is None else _neglected_class(commands, records, matrix),
             _better_model(commands, records.task, fair),
         ]
@@ -99,7 +99,7 @@ def _small_classes(commands: Commands, records: Records, matrix: np.ndarray | No
     )
 
 
-def _wrong_labels(
+def _disagreements(
     commands: Commands, records: Records, held_out: HeldOut, in_browser: bool
 ) -> str | None:
     counts = dict(zip(records.classes, records.class_counts(), strict=True))
@@ -112,16 +112,18 @@ def _wrong_labels(
         return None
     file, label, predicted, _ = sure[0]
     finding = (
-        f"Labels that are over {_SURE:.0%} likely to be wrong: {len(sure):,}, at the top of "
-        f"suspects.csv. {file} is labelled {label}, but looks like {predicted}."
+        f"Photos on which the model and the label disagree strongly: {len(sure):,}, at the top of "
+        f"suspects.csv. {file} is labelled {label}, and the model answers {predicted}. Either may "
+        "be wrong. Change only a label that you know to be wrong, and keep the hard photos: "
+        "without them the score would be too good."
     )
     if in_browser:
-        return f"{finding} Review the labels in a browser:\n{commands.review()}"
+        return f"{finding} Look at them in a browser:\n{commands.review()}"
     # A run takes one table of corrections, so a second would lose what the first one holds.
     new = Path(f"{Path(commands.model_dir).name}-corrections.csv").resolve()
     table = commands.config.data.corrections or new
     again = commands.train_again(f"data.corrections={table}", "--restart")
-    return f"{finding} Put a row of file,label for each wrong one in {table}, and then:\n{again}"
+    return f"{finding} Put a row of file,label for each wrong label in {table}, and then:\n{again}"
 
 
 def _neglected_class(commands: Commands, records: Records, matrix: np.ndarray) -> str | None:

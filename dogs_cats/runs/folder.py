@@ -46,6 +46,7 @@ class RunFolder:
     memory = _Entry(run_files.MEMORY)
     """Private: it holds small pictures of the training images."""
     held_out = _Entry("held_out.npz")
+    held_out_table = _Entry("held_out.csv")
     familiar = _Entry("familiar.safetensors")
     submission = _Entry("submission.csv")
     suspects = _Entry("suspects.csv")
@@ -62,6 +63,7 @@ class RunFolder:
         return [
             *(self.summary, self.checkpoints, self.metrics, self.events, self.model, self.held_out),
             *(self.small_model, self.familiar, self.submission, self.suspects, self.report),
+            self.held_out_table,
             *(self.memory, self.kept, *(fold.path for fold in self.folds), self.config),
             self.path / files.RUN_MARKER,
         ]

@@ -66,6 +66,6 @@ def prepare_to_replace(run: RunFolder) -> None:
     for path in found:
         if path != run.metrics:  # its own reader says what is lost
             messages.say(f"{path} is missing, cut short or damaged, and will be rebuilt")
-    for table in (run.suspects, run.submission):
+    for table in (run.suspects, run.submission, run.held_out_table):
         if table.exists() and zlib.crc32(table.read_bytes()) != checksums.get(table.name):
             keep(run, table)

@@ -148,7 +148,7 @@ def _exclude(listing: ExampleTable, data: Data, names: set[str]) -> None:
     if len(names := names & labelled) > len(labelled) / 2:
         raise UserError(
             f"data.exclude ({data.exclude}) lists {len(names):,} of the {len(labelled):,} labelled "
-            "images. suspects.csv ranks them all: keep only the rows of those that are wrong."
+            "images. suspects.csv ranks them all: keep only the rows of photos that do not belong."
         )
     _leave_out(listing, names, "is in data.exclude")
 

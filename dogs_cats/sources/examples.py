@@ -69,6 +69,8 @@ class ExampleTable:
     """The ignored images and the folders that are copies, in a few words each."""
     unused: list[str] = field(default_factory=list)
     """Files that are neither images nor tables of the layout."""
+    unused_columns: list[str] = field(default_factory=list)
+    """The headings of the tables' columns that give no file, label, split or group."""
     label_advice: str = ""
     """Where to look, if labels are missing."""
     has_offers: bool = False
@@ -100,7 +102,7 @@ class ExampleTable:
         return {split: sizes[split] for split in SPLITS if sizes[split]}
 
     def summary(self) -> list[str]:
-        """How the source was read, in two or three lines."""
+        """How the source was read, in a few lines."""
         parts = [*self.omissions[:3]]
         if unused := [entry for entry in self.left_out if not lacks_label(entry)]:
             parts.append(f"{len(unused):,} images or rows")
@@ -114,7 +116,14 @@ class ExampleTable:
                 f"An image may have several labels: {sizes[2]:,} have more than one, "
                 f"{sizes[1]:,} have one, and {sizes[0]:,} have none."
             )
-        return lines + [f"Not used: {'; '.join(parts)}."] * bool(parts)
+        if parts:
+            lines.append(f"Not used: {'; '.join(parts)}.")
+        if columns := dict.fromkeys(self.unused_columns):
+            lines.append(
+                f"Columns not used: {some(columns, 20)}. The model sees only the photos. To use "
+                "these columns too, join them to the run's held_out.csv."
+            )
+        return lines
 
 
 def unless_pets(numbers: dict[str, int]) -> dict[str, int]:

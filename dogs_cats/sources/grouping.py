@@ -170,6 +170,7 @@ def _add_column(listing: ExampleTable, for_training: bool) -> None:
             f"set data.group_column={NO_GROUPS} if the images are unrelated."
         )
     _fill(listing, columns[column])
+    listing.unused_columns = [heading for heading in listing.unused_columns if heading != column]
     _note_missing(listing, f"The column {column}")
     listing.reading[1] += f" Groups from the column {column} are kept whole."
 

@@ -139,6 +139,9 @@ def _add_file(
     group_column = None if group is None else columns[group]
     suggestive = [key for key in columns if headings.GROUP.fullmatch(key) and key != label_column]
     wanted = list(dict.fromkeys(filter(None, (image, label_column, group_column, *suggestive))))
+    listing.unused_columns += [
+        key for key in columns if key not in (image, label_column, group_column)
+    ]
     are_measurements = data.target == "number" or _has_fractions(member, label_column)
     for number, row in enumerate(rows(file, member.name, wanted), 1):
         place, (encoded, name) = f"{member.name}, row {number}", _picture(row[image])

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from dogs_cats.base import decoding, tables
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.tables import HELD_OUT_HEADING
 from dogs_cats.base.text import some
 from dogs_cats.config import Data
 from dogs_cats.data import images
@@ -69,7 +70,14 @@ class UserTable:
             raise UserError(
                 f"data.{key}: {path} does not exist. Give a table with a `file` column."
             )
-        return cls.read(path, data.encoding)
+        table = cls.read(path, data.encoding)
+        starts = (tuple(row.cells[: len(HELD_OUT_HEADING)]) for row in table.rows)
+        if key == "corrections" and HELD_OUT_HEADING in starts:
+            raise UserError(
+                f"data.corrections: {path} is a run's held_out.csv, whose `label` column holds the "
+                "model's answers. Give a table of file,label with the labels that you have checked."
+            )
+        return table
 
     @cached_property
     def _heading(self) -> Row | None:

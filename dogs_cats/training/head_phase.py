@@ -37,7 +37,7 @@ def solve_if_random(job: Job) -> None:
         job.save()
 
 
-def _as_head_phase(phase: Phase) -> Phase:
+def as_head_phase(phase: Phase) -> Phase:
     """For a gradient phase, the `head` phase that sees and weights the images as it does."""
     if phase.train == "head":
         return phase
@@ -71,7 +71,7 @@ def run(job: Job) -> None:
 
 def fit(job: Job, index: int, model: Model) -> Fitted:
     """The head of phase `index`, on all the training images."""
-    phase = _as_head_phase(job.config.phases[index])
+    phase = as_head_phase(job.config.phases[index])
     sample = Sample.of_all(job, phase.folds)
     if job.config.model.is_auto and index == 0:
         return search.fit(job, sample)

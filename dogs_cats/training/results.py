@@ -192,7 +192,7 @@ def _save_model(predictor: RunPredictor, record: dict[str, Any], run: RunFolder)
     return [path for path in (run.model, run.small_model) if path.exists()]
 
 
-def _scored(request: Request, outcome: Outcome) -> dict[str, Scored]:
+def scored(request: Request, outcome: Outcome) -> dict[str, Scored]:
     """By split. A task that was tuned on some images decides on those as if it were not."""
     task, (validation, crossed) = outcome.predictor.task, outcome.fair_parts
     tested = outcome.fair_test
@@ -240,7 +240,7 @@ def _saved_evidence(outcome: Outcome, lead: dict[str, Any] | None) -> SavedEvide
 
 def summarize(request: Request, outcome: Outcome) -> Summary:
     """All but the advice and the files."""
-    records, task, parts = request.records, outcome.predictor.task, _scored(request, outcome)
+    records, task, parts = request.records, outcome.predictor.task, scored(request, outcome)
     scores = {key: part.scores().saved() for key, part in parts.items() if part.can_be_scored}
     crossed = scores.get("out_of_fold") or scores.get("cross_validation")
     found = headline.choose(records, parts)

@@ -135,7 +135,7 @@ def test_labels_that_the_page_cannot_review_are_corrected_in_the_runs_own_table(
     has = np.eye(3, dtype=int)[np.arange(60) % 3]
     held_out = predictions(0.01 + 0.98 * np.vstack([has[1], has[1:]]), has)
     (step,) = steps_for(awkward, SeveralLabels(INSECTS), held_out)
-    table = Path(step.partition("wrong one in ")[2].partition(", and then")[0])
+    table = Path(step.partition("wrong label in ")[2].partition(", and then")[0])
     table.write_text("file,label\nant/0.jpg,bee\n")
     assert "changes 1 of them" in command(*words_of(step)).err
     corrected = commands_of("auto", "data.corrections=/earlier.csv")

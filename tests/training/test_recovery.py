@@ -12,7 +12,14 @@ from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.loading import start_extractor
 
 PHASES = "phases=[{train: head, image_size: 16}, {train: all, image_size: 16, epochs: 1, batch_size: 16}]"
-REBUILT = ["summary.json", "held_out.npz", "submission.csv", "suspects.csv", "report.html"]
+REBUILT = [
+    "summary.json",
+    "held_out.npz",
+    "submission.csv",
+    "suspects.csv",
+    "report.html",
+    "held_out.csv",
+]
 NEEDED = {
     "run.json": {"train", "predict", "evaluate", "submit", "compare", "export"},
     "config.yaml": {"train", "predict", "submit", "compare"},

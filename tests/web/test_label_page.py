@@ -150,7 +150,7 @@ def test_a_runs_suspects_and_duplicates_are_reviewed(
     press(
         page, "Enter", "Control+a", "k", "Enter", "n"
     )  # the last Enter has no suggestion in sight
-    expect(page.locator("#empty")).to_have_text("No more labels are in doubt.")
+    expect(page.locator("#empty")).to_have_text("There are no more suspects.")
     screenshot(page, "label-empty")
     press(page, "v")
     assert files(page) == ["red/0.jpg", "red/copy.jpg"]

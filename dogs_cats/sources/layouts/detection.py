@@ -86,4 +86,6 @@ def _add_group_columns(listed: ExampleTable, tables: list[Table], data: Data) ->
         for column, heading in enumerate(table.heading):
             if column not in taken and headings.GROUP.fullmatch(heading):
                 listed.group_columns.setdefault(heading, {}).update(table.cells(column))
-                listed.unused = [name for name in listed.unused if name != table.sheet.path]
+                if table.sheet.path in listed.unused:
+                    listed.unused.remove(table.sheet.path)
+                    listed.unused_columns += listing.other_columns(table).values()

@@ -58,6 +58,12 @@ def of_layout(rules: Sequence[Rule], source: Source, data: Data) -> ExampleTable
         m.name for rule in rules if rule.class_names for m in source.other_files(rule.class_names)
     }
     listing.unused = [member.name for member in source.others if member.name not in used]
+    listing.unused_columns = [
+        heading
+        for table in facts.tables
+        for column, heading in other_columns(table).items()
+        if (table.sheet, column) not in facts.used_columns
+    ]
     listing.ignored_files = source.ignored_files
     listing.reading = [_labels_line(rules, data), _splits_line(rules, source, listing.examples)]
     listing.omissions = [f"{folder}, a second copy" for folder in source.copied_folders]
@@ -70,6 +76,17 @@ def of_layout(rules: Sequence[Rule], source: Source, data: Data) -> ExampleTable
         if not source.ignored_images(pattern) and not source.other_files(pattern)
     ]
     return listing
+
+
+def other_columns(table: Table) -> dict[int, str]:
+    """The headings of the filled columns that a person put beside the files, by their place."""
+    if table.has("decision") and table.has("digest"):  # the label page wrote it
+        return {}
+    return {
+        column: heading
+        for column, heading in enumerate(table.heading)
+        if heading and column != table.file_column and any(table.cells(column))
+    }
 
 
 def _check_columns(facts: Facts, data: Data) -> None:

@@ -13,7 +13,7 @@ from dogs_cats.sources.label_sets import LabelSet
 from dogs_cats.sources.layouts import patterns
 from dogs_cats.sources.layouts.source import Matches, Source
 from dogs_cats.sources.tables import cell_checks, class_names, separators
-from dogs_cats.sources.tables.sheets import Row
+from dogs_cats.sources.tables.sheets import Row, Sheet
 from dogs_cats.sources.tables.table import Table, captured, plain_value
 
 YES, NO = ("1", "true", "yes", "x", "✓", "✔"), ("0", "-1", "false", "no", "")
@@ -39,6 +39,8 @@ class Facts:
     """If a table does, an image that is in no list is not one of them."""
     rows_without_file: list[dict[str, str]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    used_columns: set[tuple[Sheet, int | None]] = field(default_factory=set)
+    """Those that give labels, splits or groups."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -149,6 +151,7 @@ def _add_table(
     group = rule.group_column or _if_present(table, data.group_column)
     group_column = table.column(group) if group else None
     split_column = table.column(rule.split_column) if rule.split_column else None
+    facts.used_columns |= {(table.sheet, n) for n in (*label_columns, group_column, split_column)}
     whole_split = rule.split or patterns.split_named(rule.files or "") or table.split
     named = {}
     for row, candidates in zip(table.rows, table.matches, strict=True):

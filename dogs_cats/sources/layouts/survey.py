@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.tables import HELD_OUT_HEADING
 from dogs_cats.data import images
 from dogs_cats.sources import split_names
 from dogs_cats.sources.files.archives import Member
@@ -79,7 +80,12 @@ def _may_be_table(member: Member, source: Source) -> bool:
 
 
 def _is_predictions(table: Table) -> bool:
-    """Whether `predict` wrote it: a label, then a column of probabilities for each class."""
+    """Whether `predict` wrote it: a label, then a column of probabilities for each class.
+
+    So it is with a run's `held_out.csv`.
+    """
+    if tuple(table.heading[: len(HELD_OUT_HEADING)]) == HELD_OUT_HEADING:
+        return True
     if tuple(table.heading[:2]) != ("file", "label") or len(table.heading) < 4:
         return False
     labels = {name for _, cell in table.cells(1) for name in cell.split("|")}

@@ -46,6 +46,7 @@ class Sample:
     @classmethod
     def of_all(cls, job: Job, fold_count: int) -> "Sample":
         folds = head_folds(job.records, fold_count, job.config.seed)
+        _warn_of_rare_classes(job.records, fold_count, len(folds))
         train = job.records.splits["train"]
         accepted = suggestions.are_accepted(train)
         return cls(job.train_images, train.labels, folds, job.records.task, accepted)
@@ -90,6 +91,12 @@ def head_folds(records: Records, wanted: int, seed: int) -> Folds:
     labels = records.task.strata(train.labels).tolist()
     sizes = Counter(label for label, _ in set(zip(labels, groups, strict=True))).most_common()
     count = max(2, min(wanted, sizes[:2][-1][1]))
+    return Folds.stratified(train.names, np.array(labels), groups, count, seed)
+
+
+def _warn_of_rare_classes(records: Records, wanted: int, count: int) -> None:
+    train, groups = records.splits["train"], records.groups("train")
+    labels = records.task.strata(train.labels).tolist()
     distinct = list({pair: n for n, pair in enumerate(zip(labels, groups, strict=True))}.values())
     photos = sorted(zip(records.task.counts(train.labels[distinct]), records.classes, strict=True))
     if rare := [f"{name} ({size})" for size, name in photos if 0 < size < wanted]:
@@ -97,7 +104,6 @@ def head_folds(records: Records, wanted: int, seed: int) -> Folds:
             f"Too few distinct photos to fill {wanted} folds, so their scores say little: "
             f"{some(rare)}." + f" There are {count} folds." * (count < wanted)
         )
-    return Folds.stratified(train.names, np.array(labels), groups, count, seed)
 
 
 @dataclass(frozen=True)

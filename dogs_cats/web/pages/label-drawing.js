@@ -22,8 +22,8 @@ const VIEWS = {
   },
   suspects: {
     title: "Suspects",
-    about: "Labels that a model disputes, the most doubtful first. Keep (K), relabel or drop (D) each.",
-    empty: "No more labels are in doubt.",
+    about: "Photos on which the model and the label disagree. Either may be wrong: keep (K) a label unless you know it to be wrong. Relabelling or dropping (D) a photo that is only hard makes the score too good.",
+    empty: "There are no more suspects.",
   },
   duplicates: {
     title: "Duplicates",
@@ -59,7 +59,7 @@ export const awaitsModel = ({ view, pages, cards }) => ["described", "like"].inc
 
 function whyNoPhotos(state) {
   const { view, status } = state;
-  if (view === "suspects" && !status.can_doubt) return "The model needs more time or more labels before it can doubt any.";
+  if (view === "suspects" && !status.can_doubt) return "The model needs more time or more labels before it can disagree with any.";
   if (!awaitsModel(state)) return VIEWS[view].empty;
   if (view === "like") return status.computing ? "The model has not seen this photo yet. Those like it will appear here." : "The model could not see this photo, so it cannot find others like it.";
   return status.words.busy ? `${status.words.busy} The photos will appear here. You can label meanwhile.` : "Photos cannot be found by a description: see the warning. To try again, press F.";
