@@ -238,11 +238,16 @@ def evaluate(
     ],
     as_json: Json = False,
     recall: Recall = None,
+    report: Annotated[
+        Path | None, _written("Also write the scores and their charts to this HTML file.")
+    ] = None,
 ) -> None:
     """Score a run on its validation images, or on the labelled images of SOURCE that are new to it."""
     from dogs_cats.config.loading import sources_and_overrides
     from dogs_cats.inference import scoring
+    from dogs_cats.report import page
     from dogs_cats.report.scorecard import Scorecard
+    from dogs_cats.runs import overwriting
 
     runs, rest = _runs_and_rest(words)
     sources, overrides = sources_and_overrides(rest)
@@ -250,10 +255,15 @@ def evaluate(
         raise UserError(f"Give one source of labelled images after the run; found {len(sources)}.")
     source = sources[0] if sources else None
     run = _load(runs, recall)
-    scored = run._scored(source, overrides)
-    _say_blend_scores(run.blend_scores)
-    card = Scorecard(scored, run._loaded.predictor.main.label_numbers)
-    title = source or scoring.title(run._folders, scored.predictions)
+    with overwriting.guarded(report, run._folders, [source]):
+        scored = run._scored(source, overrides)
+        _say_blend_scores(run.blend_scores)
+        points = scoring.operating_points(run._loaded, scored, source is None) if recall else None
+        card = Scorecard(scored, run._loaded.predictor.main.label_numbers, points)
+        title = source or scoring.title(run._folders, scored.predictions)
+        if report:
+            name = " + ".join(folder.path.resolve().name for folder in run._folders)
+            page.write_evaluation(report, name, without_secrets(title), scored, card)
     _print(json.dumps(card.as_json()) if as_json else "\n".join(card.lines(title)))
 
 

@@ -36,10 +36,7 @@ class Bootstrap:
         self.groups = np.unique(groups, return_inverse=True)[1]
         # Groups are numbered by their loss, so that neither their names nor their order matter.
         losses = np.bincount(self.groups, own.task.losses(own.predicted, own.labels))
-        places = losses.argsort(kind="stable").argsort()
-        # Many groups are pooled at random, which keeps the variance and bounds the work.
-        pools = np.random.default_rng(0).permutation(len(places)) % _MOST_UNITS
-        self.units = pools[places][self.groups]
+        self.units = units(losses)[self.groups]
         self._drawn: dict[float, np.ndarray] = {}
 
     def mistakes(self, key: str, own: Answered) -> Imagined:
@@ -77,7 +74,7 @@ class Bootstrap:
         counts[kinds < 0] = len(strata) + 1  # images with no label are no class
         ranked = losses.argsort(kind="stable")
         rare = ranked[strata[ranked] == kinds[counts.argmin()]]
-        size, rare_size = _usual_size(self.groups), _usual_size(self.groups[rare])
+        size, rare_size = usual_size(self.groups), usual_size(self.groups[rare])
         return _spread((rare[:1], 1), (rare, rare_size - 1), (ranked, size - rare_size))
 
     def _far_grades(self, own: Answered) -> Imagined:
@@ -85,7 +82,7 @@ class Bootstrap:
         top = len(own.task.classes) - 1
         farthest = np.where(own.labels > top / 2, 0, top)
         ranked = np.abs(farthest - own.labels).argsort(kind="stable")
-        rows, mass = _spread((ranked[-1:], 1), (ranked, _usual_size(self.groups) - 1))
+        rows, mass = _spread((ranked[-1:], 1), (ranked, usual_size(self.groups) - 1))
         return Imagined(rows, mass, replace(own.take(rows), answers=farthest[rows]))
 
     def _large_errors(self, own: Answered) -> Imagined:
@@ -94,7 +91,7 @@ class Bootstrap:
         by_group = np.bincount(self.groups, errors**2) / np.bincount(self.groups)
         ranked = errors.argsort(kind="stable")
         worst_group = ranked[self.groups[ranked] == by_group.argmax()]
-        rows, mass = _spread((ranked[-1:], 1), (worst_group, _usual_size(self.groups) - 1))
+        rows, mass = _spread((ranked[-1:], 1), (worst_group, usual_size(self.groups) - 1))
         labels = own.labels[rows]
         answers = labels + _UNSEEN_ERROR * (own.answers[rows] - labels)
         return Imagined(rows, mass, Answered(own.task, answers[:, None], answers, labels))
@@ -102,7 +99,7 @@ class Bootstrap:
     def groups_per_class(self, own: Answered) -> float:
         """The harmonic mean, over the classes in the labels, of the groups that have the class."""
         having = [self.groups[has] for has in own.targets().T if has.any()]
-        return 1 / float(np.mean([_usual_size(each) / len(each) for each in having] or 1))
+        return 1 / float(np.mean([usual_size(each) / len(each) for each in having] or 1))
 
     def draws(
         self, key: str, own: Answered, imagined: Imagined | None, classes: np.ndarray | None
@@ -117,21 +114,31 @@ class Bootstrap:
             return weighted.figure(key, own, Weights(of_units, units, mass), classes)
 
     def _unit_weights(self, own: Answered, is_by_class: bool) -> np.ndarray:
-        """[units and the imagined one, draws], from a gamma distribution.
-
-        With few groups its shape is below 1, which widens an interval as Student's t would.
-        """
-        shape = 1 - 4 * _usual_size(self.groups) / len(self.groups)
+        shape = 1 - 4 * usual_size(self.groups) / len(self.groups)
         if is_by_class:
             shape = min(shape, 1 - 2 / self.groups_per_class(own))
-        shape = max(_LEAST_SHAPE, round(shape, 1))
+        shape = round(shape, 1)
         if shape not in self._drawn:
-            random = np.random.default_rng(0)
-            seen = random.standard_gamma(shape, (self.units.max() + 1, _DRAWS)) / shape
-            # Picked evenly from many, as this one weight can decide an end by itself.
-            many = np.sort(random.standard_gamma(_IMAGINED_WEIGHT, 10 * _DRAWS))
-            self._drawn[shape] = np.vstack([seen + 1e-9, random.permutation(many[5::10])])
+            self._drawn[shape] = unit_weights(self.units.max() + 1, shape)
         return self._drawn[shape]
+
+
+def units(order_by: np.ndarray) -> np.ndarray:
+    """Each group's unit. Many groups are pooled at random, which keeps the variance and bounds the work."""
+    places = order_by.argsort(kind="stable").argsort()
+    return (np.random.default_rng(0).permutation(len(places)) % _MOST_UNITS)[places]
+
+
+def unit_weights(count: int, shape: float) -> np.ndarray:
+    """[units and the imagined one, draws], from a gamma distribution.
+
+    For few groups, give a `shape` below 1, which widens an interval as Student's t would.
+    """
+    random, shape = np.random.default_rng(0), max(_LEAST_SHAPE, shape)
+    seen = random.standard_gamma(shape, (count, _DRAWS)) / shape
+    # Picked evenly from many, as this one weight can decide an end by itself.
+    many = np.sort(random.standard_gamma(_IMAGINED_WEIGHT, 10 * _DRAWS))
+    return np.vstack([seen + 1e-9, random.permutation(many[5::10])])
 
 
 def ends(lower: np.ndarray, upper: np.ndarray, bias: float = 0.0) -> tuple[float, float]:
@@ -144,7 +151,7 @@ def ends(lower: np.ndarray, upper: np.ndarray, bias: float = 0.0) -> tuple[float
     return float(low - 2 * max(bias, 0)), float(high - 2 * min(bias, 0))
 
 
-def _usual_size(groups: np.ndarray) -> float:
+def usual_size(groups: np.ndarray) -> float:
     """The size of an image's group, on average."""
     return float((np.bincount(groups) ** 2).sum() / len(groups))
 

@@ -83,7 +83,7 @@ def of_share(right: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> Inte
     return float(max(0, mean - below)), float(min(1, mean + above))
 
 
-def _share(right: np.ndarray, groups: np.ndarray) -> Estimate:
+def share(right: np.ndarray, groups: np.ndarray) -> Estimate:
     if not len(right):
         return Estimate()
     return Estimate(float(right.mean()), of_share(right, np.zeros(len(right)), groups))
@@ -116,8 +116,8 @@ def of_classes(
     columns = (predicted.T, task.targets(answers).T == 1, task.targets(labels).T == 1)
     return {
         name: {
-            "recall": _share(called[has], groups[has]),
-            "precision": _share(has[called], groups[called]),
+            "recall": share(called[has], groups[has]),
+            "precision": share(has[called], groups[called]),
             "auc": _auc(scores, has, groups),
         }
         for name, scores, called, has in zip(task.classes, *columns, strict=True)
@@ -145,7 +145,7 @@ def _by_formula(key: str, own: Answered, groups: np.ndarray) -> Interval | None:
     task = own.task
     has_one_label = task.has_confidence and not task.multi_label
     if key == "accuracy" or (has_one_label and key in ("micro_f1", "map@1")):
-        return _share(task.are_right(own.answers, own.labels), groups).ends
+        return share(task.are_right(own.answers, own.labels), groups).ends
     if has_one_label and key == "balanced_accuracy":
         return of_share(task.are_right(own.answers, own.labels), own.labels, groups)
     if has_one_label and key == "auc" and len(task.classes) == 2:

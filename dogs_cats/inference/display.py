@@ -21,7 +21,7 @@ class Report:
         # In a frame, so that the page's styles and the notebook's stay apart.
         page = html.escape(self.path.read_text("utf-8"))
         style = "width: 100%; height: 45rem; border: 0"
-        return f'<iframe title="Training report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+        return f'<iframe title="Training report" sandbox="allow-downloads" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def report_of(runs: tuple[RunFolder, ...]) -> Report:

@@ -14,7 +14,7 @@ from dogs_cats.config import Data, Reading
 from dogs_cats.config.loading import load_config
 from dogs_cats.data.names import class_name
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import recall
+from dogs_cats.evaluation import operating, recall
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import TITLES
@@ -50,6 +50,13 @@ def of_held_out(runs: Sequence[RunFolder], loaded: Loaded) -> Scored:
         why = " ".join([f"{runs[0]} has no held-out images to score.", *held_out.notes])
         raise UserError(f"{why} Give `evaluate` a source of labelled images that are new to it.")
     return scored
+
+
+def operating_points(loaded: Loaded, scored: Scored, is_own: bool) -> operating.OperatingPoints:
+    """Of a run with `--recall`. `is_own` says that `scored` is of its held-out images."""
+    evidence = loaded.evidence()
+    assert evidence  # its threshold was set on that
+    return operating.points(scored, loaded.predictor.task, evidence.held_out, is_own)
 
 
 def title(runs: Sequence[RunFolder], own: HeldOut) -> str:

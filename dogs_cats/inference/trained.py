@@ -16,6 +16,7 @@ from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import core_count, parallel_map
 from dogs_cats.data import images as cleaning
+from dogs_cats.evaluation import operating
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.inference import abstention, display, pictures, scoring
 from dogs_cats.inference.abstention import Reason, Threshold, Watch
@@ -238,6 +239,29 @@ class TrainedRun:
             2
         """
         return self._scored(frames.as_source(source), overrides).scores()
+
+    def operating_points(
+        self,
+        name: str,
+        share: float,
+        source: str | Path | None = None,
+        overrides: Iterable[str] = (),
+    ) -> operating.OperatingPoints:
+        """How the threshold of `with_recall` does, and the specificity at exactly that sensitivity.
+
+        Args:
+            name: The class to find.
+            share: The recall to promise, such as 0.95.
+            source: As for `evaluate`.
+            overrides: As for `evaluate`.
+
+        Example:
+            >>> load_run("runs/demo").operating_points("dog", 0.8).set_on.includes_scored
+            True
+        """
+        seeking = self.with_recall(name, share)
+        scored = seeking._scored(frames.as_source(source), overrides)
+        return scoring.operating_points(seeking._loaded, scored, is_own=source is None)
 
     def _scored(self, source: str | Path | None, overrides: Iterable[str]) -> Scored:
         if source is None:

@@ -1,4 +1,4 @@
-"""`report.html`: one file, with no script and nothing to fetch."""
+"""`report.html`, and the page of `evaluate --report`: each one file, with no script and nothing to fetch."""
 
 import json
 from collections.abc import Sequence
@@ -10,13 +10,14 @@ import numpy as np
 
 from dogs_cats import tasks
 from dogs_cats.base import files, yaml_text
+from dogs_cats.base.text import some
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.evaluation import selecting
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.selective import Curve
-from dogs_cats.evaluation.summary import TITLES, Summary, each_score, interval_text
+from dogs_cats.evaluation.summary import TITLES, Summary, each_score, interval_text, intervals_line
 from dogs_cats.models import foreign
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.images import Images
@@ -59,7 +60,7 @@ def write_report(
     )
     scored = (fair.probabilities, fair.labels)
     charts = _charts(predictor.task, fair, records) if fair else []
-    page = _template().render(
+    page = _template("page.html").render(
         name=run.path.resolve().name,
         model=summary["model"],
         summary=summary,
@@ -89,6 +90,26 @@ def write_report(
     files.write_text(run.report, page)
 
 
+def write_evaluation(path: Path, name: str, title: str, scored: Scored, card: Scorecard) -> None:
+    """The scores and charts of the images that `evaluate` scored. `name` is the run's."""
+    task, own, scores = scored.task, scored.predictions, scored.scores()
+    answers = selecting.answers_to_score(task, own.probabilities, own.labels, own.groups)
+    charts = [*card.table(), *card.roc(), *task.charts(own.probabilities, own.labels, answers)]
+    unknown = some(list(scored.unknown_classes), 10)
+    left_out = [f"Not scored, as the run has no such class: {unknown}."] if unknown else []
+    page = _template("evaluation_page.html").render(
+        name=name,
+        line=scores.line(title),
+        ranges=intervals_line(scores, scored.intervals()),
+        doubts=scored.doubts,
+        notes=[*own.notes, *left_out],
+        task=task,
+        charts=[_drawn(chart, own) for chart in charts],
+        precision=None,
+    )
+    files.write_text(path, page)
+
+
 def _charts(task: Task, fair: HeldOut, records: Records) -> list[Chart]:
     """Untuned, since these images set the task's thresholds."""
     card = Scorecard(Scored(fair, task.untuned()), records.label_numbers)
@@ -109,23 +130,26 @@ def _lead(headline: dict[str, Any], summary: Summary) -> dict[str, Any]:
     }
 
 
-def _curves(run: RunFolder, config: Config, key: str) -> Sequence[str] | None:
+def _curves(run: RunFolder, config: Config, key: str) -> Sequence[figures.Plot] | None:
     if run.folds:  # each has its own
         return None
     lines = [json.loads(line) for line in run.metrics.read_text().splitlines()]
     return figures.learning_curves(lines, [phase.train for phase in config.phases], key)
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     environment.filters |= {
         "percent": "{:.1%}".format,
         "shown": lambda value, figure: format(value, figure.form),
         "count": "{:,}".format,
     }
-    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return environment.get_template(name)
 
 
 def _groups(chart: Reliability, fair: HeldOut) -> np.ndarray:
@@ -134,17 +158,20 @@ def _groups(chart: Reliability, fair: HeldOut) -> np.ndarray:
 
 
 def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
-    """A section of the page: its `id`, `title` and `note`, and a `picture`, `matrix` or `rows`."""
+    """A section of the page: its `id`, `title` and `note`, and a `picture`, `matrix` or `rows`.
+
+    Beside a `matrix`, the `picture` is only for saving.
+    """
     match chart:
         case Table():
             return vars(chart)
-        case Roc(scores, has, note):
-            note += (
-                ". Sensitivity is the recall of that class, and specificity that of the other. The "
-                "curve shows what finding more costs in false alarms; the dashed line is guessing."
+        case Roc():
+            note = (
+                f"{chart.note} Sensitivity is the share of that class that is found, and specificity "
+                "the share of the rest that raises no false alarm. Bars are 95% intervals of the "
+                "specificity; the dashed line is guessing."
             )
-            picture = figures.roc(scores, has)
-            return {"id": "roc", "title": "ROC curve", "note": note, "picture": picture}
+            return {"id": "roc", "title": "ROC curve", "note": note, "picture": figures.roc(chart)}
         case Reliability():
             return {
                 "id": "reliability",
@@ -167,6 +194,7 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
         case Confusion(classes, counts):
             note = f"All {counts.sum():,} held-out images. A row is the label; a column is the prediction."
             section: dict[str, Any] = {"id": "confusion", "title": "Confusion matrix", "note": note}
+            section["picture"] = figures.confusion(classes, counts)
             if len(classes) <= _MOST_CLASSES_IN_A_TABLE:
                 return section | {"classes": classes, "matrix": counts.tolist()}
             wrong = counts - np.diag(counts.diagonal())
@@ -174,7 +202,6 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
                 divmod(int(at), len(classes)) for at in np.argsort(-wrong, None, "stable")[:10]
             )
             return section | {
-                "picture": figures.confusion(counts),
                 "heading": ("Label", "Mistaken for", "Images"),
                 "rows": [
                     (classes[a], classes[b], f"{wrong[a, b]:,}") for a, b in pairs if wrong[a, b]

@@ -6,23 +6,33 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.base import tables
-from dogs_cats.evaluation import intervals
+from dogs_cats.base.text import printable
+from dogs_cats.evaluation import intervals, operating
 from dogs_cats.evaluation.headline import Scored
+from dogs_cats.evaluation.intervals import Estimate
+from dogs_cats.evaluation.operating import OperatingPoints
 from dogs_cats.evaluation.summary import intervals_line
-from dogs_cats.tasks.charts import Roc, Table
+from dogs_cats.tasks.charts import Mark, Roc, Table
 
 _COLUMNS = {"recall": ("Recall", ".1%"), "precision": ("Precision", ".1%"), "auc": ("AUC", ".3f")}
 _MOST_IN_ORDER = 10  # more classes are listed from the worst
+_USUAL_SENSITIVITY = 0.95  # marked on the ROC curve, unless --recall asks for another
 
 
 class Scorecard:
-    def __init__(self, scored: Scored, label_numbers: Mapping[str, int]) -> None:
-        """`label_numbers` has the source's number for each class, if it gave any."""
+    def __init__(
+        self,
+        scored: Scored,
+        label_numbers: Mapping[str, int],
+        points: OperatingPoints | None = None,
+    ) -> None:
+        """`label_numbers` has the source's number for each class, if any. `points` are of `--recall`."""
+        self._points = points
         task, own = scored.task, scored.predictions
         self._scored, self._positive = scored, task.positive(label_numbers)
         self._each = intervals.of_classes(task, own.probabilities, own.labels, own.groups)
 
-    def _of_two_classes(self) -> dict[str, intervals.Estimate]:
+    def _of_two_classes(self) -> dict[str, Estimate]:
         if not self._positive:
             return {}
         (other,) = self._each.keys() - {self._positive}
@@ -40,6 +50,7 @@ class Scorecard:
             "per_class_intervals": self._by_class("ends"),
             "unknown_classes": scored.unknown_classes,
             "doubts": scored.doubts,
+            "operating_points": self._points and self._points.as_json(),
         }
 
     def _by_class(self, part: str) -> dict[str, dict[str, Any]]:
@@ -47,9 +58,11 @@ class Scorecard:
 
     def lines(self, title: str) -> list[str]:
         scored, scores = self._scored, self._scored.scores()
-        below = [roc.note for roc in self.roc()]
+        below = list(map(printable, self._finding()))
         for table in self.table():
             below += tables.aligned([table.heading, *table.rows])
+        if self._points:
+            below += map(printable, self._of_recall(self._points))
         below += [f"Doubt: {doubt}" for doubt in scored.doubts]
         ranges = intervals_line(scores, scored.intervals())
         return [scores.line(title), *(f"  {line}" for line in (ranges, *below))]
@@ -78,10 +91,64 @@ class Scorecard:
         return [Table(task.noun, title, note, tuple(columns), rows)]
 
     def roc(self) -> list[Roc]:
-        """One, for two classes."""
-        if not self._positive:
+        """One, for the class of `--recall` against the rest, or else for two classes."""
+        task, own, points = self._scored.task, self._scored.predictions, self._points
+        if not (name := points.name if points else self._positive):
             return []
-        own, number = self._scored.predictions, self._scored.task.classes.index(self._positive)
+        number = task.classes.index(name)
+        scores, has = own.probabilities[:, number], task.targets(own.labels)[:, number] == 1
+        if points:
+            share, exact, lines = (
+                points.recall,
+                points.specificity_at_recall,
+                self._of_recall(points),
+            )
+            marks = _marks("promised threshold", points.sensitivity.value, points.specificity)
+        else:
+            share = _USUAL_SENSITIVITY
+            exact = operating.specificity_at(share, scores, has, own.groups)
+            lines = [*(f"{line}." for line in self._finding()), self._exact(name, share, exact)]
+            usual = self._of_two_classes()
+            marks = _marks("usual answers", usual["sensitivity"].value, usual["specificity"])
+        marks = [*_marks(f"{100 * share:g}% sensitivity", share, exact), *marks]
+        return [Roc(name, scores, has, " ".join(lines), marks)]
+
+    def _finding(self) -> list[str]:
+        """One line, for two classes."""
         figures = ", ".join(f"{k} {v.text('.1%')}" for k, v in self._of_two_classes().items())
-        note = f"Finding {self._positive} (data.positive_class): {figures}"
-        return [Roc(own.probabilities[:, number], own.labels == number, note)]
+        return [f"Finding {self._positive} (data.positive_class): {figures}"] if figures else []
+
+    def _of_recall(self, points: OperatingPoints) -> list[str]:
+        name, on = points.name, points.set_on
+        cut = f"probability {points.threshold:.3g}" if points.threshold else "the usual answers"
+        kinds = {"validation": on.validation, "cross-validated training": on.cross_validation}
+        images = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+        overlap = "None of them is scored here."
+        if on.includes_scored:
+            overlap = "The scored images are among them, so each is scored by a threshold set without its group."
+        return [
+            f"At the promised threshold for {name} ({cut}): sensitivity "
+            f"{points.sensitivity.text('.1%')}, specificity {points.specificity.text('.1%')}.",
+            f"It was set, with a margin, on the run's {images} images, of which {on.of_class:,} "
+            f"are {name}, from {on.groups_of_class:,} separate photos or groups. {overlap}",
+            self._exact(name, points.recall, points.specificity_at_recall),
+        ]
+
+    def _exact(self, name: str, share: float, specificity: Estimate) -> str:
+        start = f"At exactly {100 * share:g}% sensitivity"
+        if not specificity.ends:
+            return f"{start} there is no specificity: it takes images with and without {name}."
+        line = (
+            f"{start}: specificity {specificity.text('.1%')}. That is read off the ROC curve of "
+            f"these {len(self._scored.predictions):,} images, and is no promise for new ones."
+        )
+        if specificity.ends[0] == 0 < (specificity.value or 0):
+            line += " They are too few to bound it from below."
+        return line
+
+
+def _marks(name: str, sensitivity: float | None, specificity: Estimate) -> list[Mark]:
+    """One, unless the images leave a figure undefined."""
+    if sensitivity is None or specificity.value is None or not specificity.ends:
+        return []
+    return [Mark(name, sensitivity, specificity.value, specificity.ends)]

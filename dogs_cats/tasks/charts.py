@@ -37,10 +37,23 @@ class Scatter:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """An operating point on a ROC curve."""
+
+    name: str
+    sensitivity: float
+    specificity: float
+    specificity_ends: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class Roc:
+    name: str
+    """Of the class to find."""
     scores: np.ndarray
     has: np.ndarray
     note: str
+    marks: list[Mark]
 
 
 Chart = Table | Confusion | Reliability | Scatter | Roc

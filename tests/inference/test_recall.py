@@ -53,6 +53,30 @@ def test_evaluate_scores_the_threshold_only_on_other_images(weak, source, comman
     assert "Finding dog" in (weak / "report.html").read_text("utf-8")
 
 
+def test_both_operating_points_agree_in_the_terminal_json_python_and_page(weak, command, tmp_path):
+    files = {f"{('cat', 'dog')[n % 2]}/{n}.png": each for n, each in enumerate(NEW)}
+    new, page = write_tree(tmp_path / "new", files), tmp_path / "study.html"
+    whole = json.loads(command("evaluate", weak, new, "--json", *RECALL).out)
+    found, run = whole["operating_points"], load_run(weak)
+    assert found == json.loads(json.dumps(run.operating_points("dog", 0.95, new).as_json()))
+    assert (found["sensitivity"], found["specificity"]) == (
+        whole["sensitivity"],
+        whole["specificity"],
+    )
+    on = found["set_on"]
+    assert (on["validation"] + on["cross_validation"], on["of_class"]) == (200, 100)
+    cats, dogs = (run.predict(NEW[start::2])[:, 1] for start in (0, 1))
+    assert whole["count"] == 60 and found["sensitivity"] == (dogs >= found["threshold"]).mean()
+    assert found["specificity_at_recall"] == pytest.approx((cats < np.sort(dogs)[1]).mean())
+    exact = f"At exactly 95% sensitivity: specificity {found['specificity_at_recall']:.1%}"
+    out = command("evaluate", weak, new, "--report", page, *RECALL).out
+    for text in (out, page.read_text("utf-8")):
+        assert exact in text and "None of them is scored here" in text
+    assert "set without its group" in command("evaluate", weak, *RECALL).out
+    assert "At exactly 95% sensitivity" in (weak / "report.html").read_text("utf-8")
+    assert "not replaced" in command("evaluate", weak, "--report", weak / "report.html").err
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
 def test_an_export_carries_the_threshold(kind, weak, command, tmp_path):
