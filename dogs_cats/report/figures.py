@@ -15,7 +15,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
-from rich.cells import cell_len
 
 from dogs_cats.base import tables
 from dogs_cats.base.text import printable
@@ -76,7 +75,7 @@ def _axes(x_label: str, y_label: str, height: float = 3.0, width: float = 4.4) -
 def _plot(axes: Axes, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Plot:
     picture, table = io.BytesIO(), io.StringIO()
     assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(picture, format="svg", metadata={"Date": None})
+    axes.figure.savefig(picture, format="svg", metadata={"Date": None}, bbox_inches="tight")
     tables.write(table, [heading, *(["" if v is None else v for v in row] for row in rows)])
     text = table.getvalue().encode("utf-8", "backslashreplace")
     return Plot(_url("image/svg+xml", picture.getvalue()), _url("text/csv;charset=utf-8", text))
@@ -195,7 +194,8 @@ def roc(chart: Roc) -> Plot:
         (low, high), y = mark.specificity_ends, 100 * mark.sensitivity
         axes.plot([100 * (1 - high), 100 * (1 - low)], [y, y], "|-", color=colour, linewidth=0.8)
         label = f"{mark.name}: specificity {mark.specificity:.1%}"
-        axes.plot(100 * (1 - mark.specificity), y, shape, color=colour, markersize=5, label=label)
+        x = 100 * (1 - mark.specificity)
+        axes.plot(x, y, shape, color=colour, fillstyle="none", label=label)
         rows.append((chart.name, mark.name, None, mark.sensitivity, mark.specificity, low, high))
     axes.legend(loc="lower right", fontsize=8, frameon=True, edgecolor="none", framealpha=0.9)
     # With every digit, since a rounded threshold would put its own image on the wrong side.
@@ -212,6 +212,8 @@ def scatter(labels: np.ndarray, answers: np.ndarray, margin: float) -> Plot:
     ends = np.array([answers.min(), answers.max()])
     for shift, style in ((0, "-"), (margin, "--"), (-margin, "--")):
         axes.plot(ends, ends + shift, color=_GREY, linestyle=style)
+    axes.ticklabel_format(style="plain", useOffset=False)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     return _plot(axes, ("predicted", "label"), zip(answers, labels, strict=True))
 
 
@@ -224,8 +226,9 @@ def confusion(classes: Sequence[str], counts: np.ndarray) -> Plot:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     else:
         names, cells = list(map(_short, classes)), np.argwhere(counts >= 0)
-        inches = max(2.4, 0.36 * size) + 0.6 + 0.09 * max(map(cell_len, names))
+        inches = max(2.4, size * (0.15 + 0.08 * len(f"{counts.max():,}")))
         axes, places = _axes("predicted class", "true class", inches, inches), np.arange(size)
+        axes.set_position((0, 0, 1, 1))  # the names lie outside, and the file grows to hold them
         axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(places, names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(places, names)
