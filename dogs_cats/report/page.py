@@ -183,7 +183,8 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
                 ),
             }
         case Scatter(labels, answers, margin):
-            note = f"Nine in ten labels lie within {margin:.4g} of their prediction, between the dashed lines."
+            inside = (np.abs(labels - answers) <= margin).mean()
+            note = f"{inside:.0%} of these labels lie within {margin:.4g} of their prediction, between the dashed lines."
             picture = figures.scatter(labels, answers, margin)
             return {
                 "id": "scatter",
