@@ -184,7 +184,7 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
             }
         case Scatter(labels, answers, margin):
             inside = (np.abs(labels - answers) <= margin).mean()
-            note = f"{inside:.0%} of these labels lie within {margin:.4g} of their prediction, between the dashed lines."
+            note = f"{inside:.0%} of labels lie within {margin:.4g} of their prediction, between the dashed lines."
             picture = figures.scatter(labels, answers, margin)
             return {
                 "id": "scatter",
