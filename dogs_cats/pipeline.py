@@ -20,6 +20,7 @@ from dogs_cats.training import (
     held_out_table,
     hparams,
     loop,
+    number_scale,
     opening,
     related,
     results,
@@ -76,7 +77,7 @@ def train_and_evaluate(
 
 def _train(request: Request, features: KnownFeatures, restart: bool = False) -> dict[str, Any]:
     """The phases, or for a k-fold run the folds and their blend; then the scores and the files."""
-    request = settling.settled(request)
+    request = number_scale.chosen(settling.settled(request), restart, features)
     state, resumed = resuming.open_run(request, restart)
     folds.train_each(request, lambda fold: _train(fold, features))
     start = Start(request.config, request.run.path, resumed, request.devices.hosts.is_chief)

@@ -48,7 +48,8 @@ def test_a_number_is_learned_in_its_own_units(settings, train, command, tmp_path
     assert all(each["rmse"] < 60 for each in found["phases"])
     images, shares = zip(*map(reddened, range(500, 540)), strict=True)
     errors = load_run(tmp_path / "run").predict(images)[:, 0] - np.array(list(map(price, shares)))
-    assert (np.abs(errors) <= found["task"]["margin"]).mean() > 0.75
+    low, high = np.array([each.interval for each in load_run(tmp_path / "run").classify(images)]).T
+    assert (np.abs(errors) <= (high - low) / 2).mean() > 0.75
     new = source(tmp_path / "new", price, range(500, 540)).partition("=")[2]
     scores = json.loads(command("evaluate", tmp_path / "run", new, "--json").out)
     assert scores["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-3)

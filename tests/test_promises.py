@@ -118,7 +118,7 @@ def measured(random, groups, size):
     return HeldOut(np.arange(len(flags)), labels, np.zeros((len(flags), 1)), flags, flags, images)
 
 
-def test_the_interval_of_a_number_covers_new_groups_or_is_withdrawn():
+def test_the_interval_of_a_number_covers_new_groups_and_the_sources_test_images():
     random = np.random.default_rng(0)
     new, by_image, by_group = np.abs(measured(random, 5000, 1).labels), [], []
     for _ in range(300):
@@ -130,4 +130,6 @@ def test_the_interval_of_a_number_covers_new_groups_or_is_withdrawn():
     test, task = measured(random, 200, 1), Number(margin=1.8)
     for part, is_broken in ((test, False), (replace(test, labels=2 * test.labels), True)):
         found = evidence.Evidence(own, checks={"test": part})
-        assert bool(evidence.broken_interval(task, found)) == is_broken
+        covering, note = evidence.covering_the_sources_splits(task, found)
+        assert bool(note) == is_broken == (covering != task)
+        assert 0.88 < (np.abs(part.labels) <= covering.margin).mean() < 0.97

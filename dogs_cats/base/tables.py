@@ -9,7 +9,7 @@ from typing import TextIO
 from rich.cells import cell_len
 
 from dogs_cats.base import files
-from dogs_cats.base.text import printable
+from dogs_cats.base.text import printable, without_exponent
 
 HELD_OUT_HEADING = ("file", "group", "fold", "truth", "label")
 """How a run's `held_out.csv` begins. Its `label` is the model's answer, so it is never read as labels."""
@@ -24,7 +24,7 @@ class Verbatim(str):
 
 def _cell(value: object) -> str:
     if isinstance(value, float):  # six digits suit a probability, but not a price
-        return f"{value:.6g}" if abs(value) < 1 else f"{value:.15g}"
+        return without_exponent(f"{value:.6g}" if abs(value) < 1 else f"{value:.15g}")
     if not isinstance(value, str):
         return str(value)
     # A minus before a plain word can call nothing: a spreadsheet shows at worst #NAME?.

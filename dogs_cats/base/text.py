@@ -2,8 +2,10 @@
 
 import functools
 import hashlib
+import math
 import re
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
@@ -105,6 +107,24 @@ def natural_key(text: str) -> tuple[list[Any], str]:
 def joined_labels(names: Iterable[str]) -> str:
     """An image's labels as one cell of a table."""
     return "|".join(names) or NO_LABELS
+
+
+def number_text(value: float, unit: float | None = None, signed: bool = False) -> str:
+    """As people write it: 32,934 or 1987 or 0.5398, and never with an exponent.
+
+    It keeps its whole part, and four digits of `unit`, which by default is its own size.
+    """
+    size = abs(value if unit is None else unit)
+    decimals = max(0, 3 - math.floor(math.log10(size))) if 0 < size < math.inf else 0
+    value = round(float(value), decimals) + 0.0  # a sum is never -0
+    thousands = "," if abs(value) >= 10_000 else ""  # so that a year has none
+    text = f"{value:{'+' if signed else '-'}{thousands}.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def without_exponent(number: str) -> str:
+    """0.00001 for 1e-05."""
+    return f"{Decimal(number):f}" if "e" in number else number
 
 
 def are_numbers(texts: Iterable[str]) -> bool:

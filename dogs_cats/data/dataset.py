@@ -44,8 +44,8 @@ def input_fn(
     context = input_context or tf.distribute.InputContext()
     device_batch_size = context.get_per_replica_batch_size(batch_size)
 
-    label_key, table = params["records"].task.record_key, split.label_table
-    table = table.astype("float32" if table.dtype.kind == "f" else "int32")
+    task = params["records"].task
+    label_key, table = task.record_key, task.for_tensors(split.label_table)
 
     if mode == "train" and params.get("synthetic"):
         return _noise(device_batch_size, phase.training_size, tf.constant(table[:-1]))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from dogs_cats.evaluation import intervals, selecting, selective
 from dogs_cats.evaluation.held_out import HeldOut
-from dogs_cats.tasks.number import COVERAGE, Number
+from dogs_cats.tasks.number import COVERAGE, Number, conformal_margin
 from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.task import Task
 
@@ -139,24 +140,32 @@ def covering_new_groups(task: Task, held_out: HeldOut) -> Task:
     sizes = np.bincount(held_out.groups)
     if not isinstance(task, Number) or sizes.max(initial=0) < 2:
         return task
-    errors = np.sort(_errors(task, held_out))
-    new_group = (sizes**2).sum() / len(errors)
-    rank = min(int(np.ceil(COVERAGE * (len(errors) + new_group))), len(errors))
-    return replace(task, margin=max(task.margin, float(errors[rank - 1])))
+    return task.tuned(held_out.probabilities, held_out.labels, _group_size(held_out))
 
 
-def broken_interval(task: Task, evidence: Evidence) -> str | None:
-    """A sentence, if a number's interval holds too few labels of the source's own splits."""
+def covering_the_sources_splits(task: Task, evidence: Evidence) -> tuple[Task, str | None]:
+    """`task`, with a number's interval widened if it holds too few labels of the source's own splits.
+
+    Also a sentence that says so. No score depends on the interval, so those images stay fair.
+    """
     if not isinstance(task, Number):
-        return None
-    breach = evidence.breach(
-        COVERAGE, lambda part: (np.ones(len(part), bool), _errors(task, part) <= task.margin)
-    )
-    return breach and (
-        f"The promise that {COVERAGE:.0%} of true numbers lie from `low` to `high` is withdrawn: "
-        f"{breach}. Give images like those as the validation split."
-    )
+        return task, None
+    note = None
+    for name, part in evidence.checks.items():
+        if breach := replace(evidence, checks={name: part}).breach(COVERAGE, partial(_held, task)):
+            errors = task.errors(part.probabilities, part.labels)
+            task = replace(task, margin=conformal_margin(errors, _group_size(part)))
+            note = (
+                f"The interval from `low` to `high` is widened to hold {COVERAGE:.0%} of the {name} "
+                f"labels too. Without that, {breach}."
+            )
+    return task, note
 
 
-def _errors(task: Task, part: HeldOut) -> np.ndarray:
-    return np.abs(task.decide(part.probabilities) - part.labels)
+def _held(task: Number, part: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+    return np.ones(len(part), bool), task.errors(part.probabilities, part.labels) <= task.margin
+
+
+def _group_size(part: HeldOut) -> float:
+    """That of an image's group, on average."""
+    return float((np.bincount(part.groups) ** 2).sum() / len(part))

@@ -32,8 +32,8 @@ class Difference:
         finding = f"{'better' if is_better else 'worse'}, beyond noise"
         return (
             f"{finding if low > 0 or high < 0 else 'within noise'}. Its {shown.name} differs by "
-            f"{self.difference:+{shown.form}} (95% interval {low:+{shown.form}} to "
-            f"{high:+{shown.form}}) on the {self.count:,} images"
+            f"{shown.text(self.difference, True)} (95% interval {shown.text(low, True)} to "
+            f"{shown.text(high, True)}) on the {self.count:,} images"
         )
 
 

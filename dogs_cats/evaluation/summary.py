@@ -114,7 +114,7 @@ def intervals_line(scores: Scores, intervals: dict[str, list[float]]) -> str:
 
 def interval_text(intervals: dict[str, list[float]], key: str) -> str:
     ends = intervals.get(key)
-    return " to ".join(f"{end:{figure(key).form}}" for end in ends) if ends else "not shown"
+    return " to ".join(map(figure(key).text, ends)) if ends else "not shown"
 
 
 def _each_fold(summary: Summary, lead: str) -> list[str]:
@@ -137,6 +137,6 @@ def _which_phase(summary: Summary) -> list[str]:
 
 def _lead_figures(summary: Summary, scores: Sequence[SavedScores | None], what: str) -> str:
     key = tasks.restored(summary["classes"], summary).curve_keys[0]
-    values = ", ".join(f"{each[key]:{figure(key).form}}" if each else "none" for each in scores)
+    values = ", ".join(figure(key).text(each[key]) if each else "none" for each in scores)
     title = TITLES["validation"] if what == "fold" else held_out_title(summary)
     return f"{title} {figure(key).name} by {what}: {values}."

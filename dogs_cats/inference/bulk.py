@@ -119,4 +119,8 @@ def _write_aligned(
     for row in rows:
         if task.has_confidence:
             row[figures] = [f"{p:.3f}" for p in (row[figures] if few else [max(row[figures])])]
+        else:
+            row[figures.start - 1 : figures.stop] = map(
+                task.shown, row[figures.start - 1 : figures.stop]
+            )
         out.write(tables.padded(list(map(str, row)), widths) + "\n")

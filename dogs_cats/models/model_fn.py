@@ -17,6 +17,7 @@ DISTILLATION_TEMPERATURE = 2.0
 
 TASK_OPS = SimpleNamespace(
     abs=tf.abs,
+    add_float64=lambda values, number: tf.cast(values, tf.float64) + number,
     arange=tf.range,
     argmax=tf.argmax,
     equal=tf.equal,
@@ -66,8 +67,9 @@ def model_fn(
     predictions = task_outputs(task, task.link(logits, TASK_OPS)) | {"logits": logits}
     if mode == "infer":
         return ModelSpec(predictions)
+    task, standard_labels = task.standardised(labels, TASK_OPS)
     if mode == "eval":
-        targets = tf.cast(task.targets(labels, TASK_OPS), tf.float32)
+        targets = tf.cast(task.targets(standard_labels, TASK_OPS), tf.float32)
         real = tf.cast(features["mask"], tf.float32)
         total = tf.reduce_sum(task.loss(logits, targets, TASK_OPS) / task.choices * real)
         return ModelSpec(predictions, tf.math.divide_no_nan(total, tf.reduce_sum(real)))
@@ -78,7 +80,7 @@ def model_fn(
         temperature = DISTILLATION_TEMPERATURE
         targets = task.link(tf.divide(labels, temperature), TASK_OPS)
     else:
-        targets = tf.cast(task.targets(labels, TASK_OPS), tf.float32)
+        targets = tf.cast(task.targets(standard_labels, TASK_OPS), tf.float32)
     even = task.link(np.zeros((1, logits.shape[1]), np.float32))
     targets = targets * (1 - phase.label_smoothing) + phase.label_smoothing * even
     # The square keeps the gradients' size the same at any temperature (Hinton et al., 2015).

@@ -53,7 +53,7 @@ class BlendScores:
 
     def __str__(self) -> str:
         shown = figure(self.key)
-        own, *others = (f"{getattr(s, self.key):{shown.form}}" for s in (self.blended, *self.alone))
+        own, *others = (shown.text(getattr(s, self.key)) for s in (self.blended, *self.alone))
         return (
             f"On {self.blended.count:,} held-out images the blend's {shown.name} is {own}; alone, "
             f"the runs have {', '.join(others)}."

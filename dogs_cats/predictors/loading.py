@@ -60,16 +60,17 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
                 f"{first.pixel_range}. Blend only runs with the same data.pixel_range."
             )
     each = list(map(saved_evidence.of_run, runs))
-    fit = blend.fit([own.held_out for own in each], members[0].task)
+    task = members[0].task.between([member.task for member in members])
+    fit = blend.fit([own.held_out for own in each], task)
     if fit is None:
         messages.say("The runs share too few held-out images, so each keeps its own calibration.")
-        task = first.task.between([member.task for member in members])
         return Loaded(Blend(members, 1.0, task), lambda: None)
     blended = Blend(members, fit.scale, evidence.covering_new_groups(fit.task, fit.held_out))
     doubts = [*fit.held_out.doubts, *(doubt for own in each for doubt in own.doubts)]
     if not (test := _blended_test(blended, [own.checks.get("test") for own in each])):
         doubts += [d for run in runs for d in saved_evidence.unchecked_test(run, fit.held_out)]
     found = Evidence(fit.held_out, tuple(dict.fromkeys(doubts)), {"test": test} if test else {})
+    blended = replace(blended, task=evidence.covering_the_sources_splits(blended.task, found)[0])
     return Loaded(blended, lambda: found, fit.scores)
 
 

@@ -110,7 +110,7 @@ def _disagreements(
     ]
     if not sure:
         return None
-    file, label, predicted, _ = sure[0]
+    file, (label, predicted) = sure[0][0], map(records.task.shown, sure[0][1:3])
     finding = (
         f"Photos on which the model and the label disagree strongly: {len(sure):,}, at the top of "
         f"suspects.csv. {file} is labelled {label}, and the model answers {predicted}. Either may "
@@ -173,6 +173,6 @@ def _more_photos(commands: Commands, curve: list[dict[str, float]], task: Task) 
         return None
     return (
         f"More photos should help: from {fewer:,} to {more:,} of them, the {task.loss_figure.name} "
-        f"fell from {task.shown_loss(before):.3f} to {task.shown_loss(after):.3f}. Add or label "
+        f"fell from {task.loss_text(before)} to {task.loss_text(after)}. Add or label "
         f"some, and then:\n{commands.train_on_more()}"
     )

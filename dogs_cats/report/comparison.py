@@ -46,7 +46,7 @@ def side_by_side(paths: Sequence[str]) -> list[str]:
     titles = set(map(held_out_title, summaries))
     title = titles.pop().lower() if len(titles) == 1 else "held-out"
     for key in dict.fromkeys(key for each in figures for key in each):
-        cells = (f"{each[key]:{figure(key).form}}" if key in each else "-" for each in figures)
+        cells = (figure(key).text(each[key]) if key in each else "-" for each in figures)
         rows.append([f"{title} {figure(key).name}", *cells])
     rows.append([f"{title} images", *(f"{each.count if each else 0:,}" for each in scores)])
     rows.append(["steps", *(f"{summary['steps']:,}" for summary in summaries)])
@@ -130,7 +130,7 @@ def on_source(
     ]
     heading, shown = ["Class", "Images", "Old recall", "New recall"], figure(result.metric)
     lines = [
-        *(f"{p}: {shown.name} {s:{shown.form}}" for p, s in zip(paths, result.scores, strict=True)),
+        *(f"{p}: {shown.name} {shown.text(s)}" for p, s in zip(paths, result.scores, strict=True)),
         f"{paths[1]} against {paths[0]}: {result.verdict()} that are new to both.",
         *(f"  {line}" for line in [*notes, *(f"Doubt: {doubt}" for doubt in doubts)]),
         *(["", *tables.aligned([heading, *rows]), ""] if rows else []),

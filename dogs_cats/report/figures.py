@@ -17,11 +17,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from PIL import Image
 
 from dogs_cats.base import tables
-from dogs_cats.base.text import printable
+from dogs_cats.base.text import number_text, printable
 from dogs_cats.evaluation import intervals
 from dogs_cats.evaluation.selective import Curve
 from dogs_cats.tasks import metrics, restored_scores, thresholds
-from dogs_cats.tasks.charts import Roc
+from dogs_cats.tasks.charts import Roc, Scatter
 from dogs_cats.tasks.scores import figure
 
 _BLUE, _ORANGE, _GREY = "#2563eb", "#ea580c", "#94a3b8"
@@ -106,12 +106,12 @@ def learning_curves(lines: Sequence[dict[str, Any]], trains: Sequence[str], key:
     )
     loss.set_yscale("log")
     loss.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    loss.yaxis.set_major_formatter("{x:g}")
+    loss.yaxis.set_major_formatter(lambda value, _: number_text(value))
     loss.minorticks_off()
     loss.legend()
     values = [restored_scores(e["validation"]).figures()[key] for e in evaluations]
     accuracy.plot(at, values, "o-", color=_ORANGE)
-    accuracy.yaxis.set_major_formatter(f"{{x:{figure(key).form}}}")
+    accuracy.yaxis.set_major_formatter(lambda value, _: figure(key).text(value))
     ends = {line["phase"]: line["step"] for line in lines}
     starts: dict[int, list[str]] = {}
     for phase in sorted(ends):
@@ -206,14 +206,16 @@ def roc(chart: Roc) -> Plot:
 
 
 @_own_style()
-def scatter(labels: np.ndarray, answers: np.ndarray, margin: float) -> Plot:
+def scatter(chart: Scatter) -> Plot:
+    labels, answers, order = chart.labels, chart.answers, chart.answers.argsort()
     axes, step = _axes("predicted", "label", 4.0), 1 + len(labels) // _MOST_POINTS
     axes.plot(answers[::step], labels[::step], ".", color=_BLUE, alpha=0.4)
-    ends = np.array([answers.min(), answers.max()])
-    for shift, style in ((0, "-"), (margin, "--"), (-margin, "--")):
-        axes.plot(ends, ends + shift, color=_GREY, linestyle=style)
-    axes.ticklabel_format(style="plain", useOffset=False)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    along = np.append(order[::step], order[-1])
+    for line, style in ((answers, "-"), (chart.low, "--"), (chart.high, "--")):
+        axes.plot(answers[along], line[along], color=_GREY, linestyle=style)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4))
+        axis.set_major_formatter(lambda value, _: number_text(value, np.ptp(labels) or None))
     return _plot(axes, ("predicted", "label"), zip(answers, labels, strict=True))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dogs_cats import tasks
 from dogs_cats.base import files, yaml_text
-from dogs_cats.base.text import some
+from dogs_cats.base.text import number_text, some
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.evaluation import selecting
@@ -146,7 +146,8 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.filters |= {
         "percent": "{:.1%}".format,
-        "shown": lambda value, figure: format(value, figure.form),
+        "number": number_text,
+        "shown": lambda value, figure: figure.text(value),
         "count": "{:,}".format,
     }
     return environment.get_template(name)
@@ -182,10 +183,10 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
                     chart.confidence, chart.right, chart.options, _groups(chart, fair)
                 ),
             }
-        case Scatter(labels, answers, margin):
-            inside = (np.abs(labels - answers) <= margin).mean()
-            note = f"{inside:.0%} of labels lie within {margin:.4g} of their prediction, between the dashed lines."
-            picture = figures.scatter(labels, answers, margin)
+        case Scatter(labels, _, low, high):
+            inside = ((low <= labels) & (labels <= high)).mean()
+            note = f"{inside:.0%} of labels lie within their prediction's interval, between the dashed lines."
+            picture = figures.scatter(chart)
             return {
                 "id": "scatter",
                 "title": "Predicted against true",
@@ -220,8 +221,8 @@ def _mistakes(
     return [
         {
             "file": worst.names[n],
-            "label": task.text(worst.labels[n]),
-            "predicted": task.text(answers[n]),
+            "label": task.shown(task.text(worst.labels[n])),
+            "predicted": task.shown(task.text(answers[n])),
             "shown": task.classes[shown[n]],
             "probability": predicted[n, shown[n]],
             "pictures": figures.activation_pair(pixels[n], maps[n]),

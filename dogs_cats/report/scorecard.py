@@ -65,7 +65,8 @@ class Scorecard:
             below += map(printable, self._of_recall(self._points))
         below += [f"Doubt: {doubt}" for doubt in scored.doubts]
         ranges = intervals_line(scores, scored.intervals())
-        return [scores.line(title), *(f"  {line}" for line in (ranges, *below))]
+        guessing = [] if scored.task.has_confidence else scores.details()
+        return [scores.line(title), *guessing, *(f"  {line}" for line in (ranges, *below))]
 
     def table(self, more: Mapping[str, list[str]] | None = None) -> list[Table]:
         """One, or for numbers none. `more` has further columns, by their headings."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dogs_cats.base.text import some
+from dogs_cats.base.text import number_text, some
 from dogs_cats.evaluation import selecting
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.tasks.task import Task
@@ -39,9 +39,11 @@ def _weakest(task: Task, called: np.ndarray, has: np.ndarray) -> str:
 
 def _worst_range(ranges: np.ndarray, errors: np.ndarray, labels: np.ndarray) -> str:
     own = max((ranges == n for n in np.unique(ranges)), key=lambda rows: abs(errors[rows]).mean())
-    span = " to ".join(f"{end:.6g}" for end in sorted({labels[own].min(), labels[own].max()}))
+    ends = sorted({labels[own].min(), labels[own].max()})
+    span = " to ".join(number_text(end, labels.std() or None) for end in ends)
+    theirs, usual = number_text(abs(errors[own]).mean()), number_text(abs(errors).mean())
     return (
-        f"it is weakest on those labelled {span}: off by {abs(errors[own]).mean():.4g} on average, "
-        f"against {abs(errors).mean():.4g} for all. {np.count_nonzero(errors[own] < 0):,} of "
+        f"it is weakest on those labelled {span}: off by {theirs} on average, "
+        f"against {usual} for all. {np.count_nonzero(errors[own] < 0):,} of "
         f"those {own.sum():,} answers are too low."
     )

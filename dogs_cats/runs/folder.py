@@ -14,6 +14,7 @@ from dogs_cats.config.loading import load_config
 from dogs_cats.data.records import Records
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.storage import buckets, run_download
+from dogs_cats.tasks.number import Number
 
 FORMAT_VERSION = 5
 
@@ -137,6 +138,8 @@ class RunFolder:
             "layout": records.manifest.layout,
             "related": records.related and vars(records.related),
         }
+        if isinstance(records.task, Number) and records.task.log_scale:
+            marker["log_scale"] = True
         if config.data.fold == "all":
             marker["folds"] = config.data.folds
         files.write_json(self.path / files.RUN_MARKER, marker)

@@ -33,7 +33,9 @@ class Reliability:
 class Scatter:
     labels: np.ndarray
     answers: np.ndarray
-    margin: float
+    low: np.ndarray
+    high: np.ndarray
+    """The ends of each answer's interval."""
 
 
 @dataclass(frozen=True)

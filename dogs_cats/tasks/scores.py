@@ -4,11 +4,19 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from dogs_cats.base.text import number_text
+
 
 @dataclass(frozen=True)
 class Figure:
     name: str
-    form: str
+    form: str | None
+    """None for a figure in the labels' own units, which may be of any size."""
+
+    def text(self, value: float, signed: bool = False) -> str:
+        if self.form is None:
+            return number_text(value, signed=signed)
+        return f"{value:{'+' if signed else '-'}{self.form}}"
 
 
 _FIGURES = {
@@ -18,8 +26,8 @@ _FIGURES = {
     "mean_average_precision": Figure("mean average precision", ".4f"),
     "micro_f1": Figure("micro F1", ".4f"),
     "kappa": Figure("quadratic kappa", ".4f"),
-    "mae": Figure("MAE", ".6g"),
-    "rmse": Figure("RMSE", ".6g"),
+    "mae": Figure("MAE", None),
+    "rmse": Figure("RMSE", None),
 }
 
 
@@ -50,7 +58,7 @@ class Scores:
 
     def line(self, title: str) -> str:
         values = self.figures()
-        parts = (f"{figure(k).name} {values[k]:{figure(k).form}}" for k in self._worth_a_line())
+        parts = (f"{figure(k).name} {figure(k).text(values[k])}" for k in self._worth_a_line())
         return f"{title}: {', '.join(parts)} ({self.count:,} images)"
 
     def columns(self) -> dict[str, list[str]]:

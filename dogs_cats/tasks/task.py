@@ -68,6 +68,10 @@ class Task(ABC):
         table = self.encoded(names)
         return np.concatenate([table, np.full((1, *table.shape[1:]), self.no_label, table.dtype)])
 
+    def for_tensors(self, labels: np.ndarray) -> np.ndarray:
+        """In the type that a gradient step takes."""
+        return labels.astype("float32" if labels.dtype.kind == "f" else "int32")
+
     @abstractmethod
     def encoded(self, names: Sequence[Sequence[str]]) -> np.ndarray:
         """Labels, from the names of each image's classes."""
@@ -133,6 +137,10 @@ class Task(ABC):
         """How many separate things are asked of an image. Its loss is the mean over them."""
         return 1
 
+    def standardised(self, labels: Any, ops: Any = np) -> tuple["Task", Any]:
+        """A task and labels with the same `loss`, which lose nothing in float32."""
+        return self, labels
+
     @abstractmethod
     def targets(self, labels: Any, ops: Any = np) -> Any:
         """The predictions that would be exactly right, in a type that casts to floats."""
@@ -166,12 +174,17 @@ class Task(ABC):
         return figure(self.curve_keys[0])
 
     def loss_text(self, loss: float) -> str:
-        return format(self.shown_loss(loss), self.loss_figure.form)
+        return self.loss_figure.text(self.shown_loss(loss))
 
     @property
     def unit(self) -> float:
         """A large difference between two predictions."""
         return 1.0
+
+    @property
+    def fine_unit(self) -> float:
+        """A large difference between two low predictions, which sets the decimals to show."""
+        return self.unit
 
     @abstractmethod
     def softened(self, labels: np.ndarray, doubt: float) -> np.ndarray:
@@ -279,6 +292,10 @@ class Task(ABC):
     def interval(self, predicted: np.ndarray) -> tuple[float, float] | None:
         """Where one image's label is likely to lie, if it is a number."""
         return None
+
+    def shown(self, value: str | float) -> str:
+        """The `text` of a label or an answer, or an end of its `interval`, for a person to read."""
+        return str(value)
 
     def category(self, name: str) -> str:
         """What to file an answer under."""

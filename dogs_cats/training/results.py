@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Outcome:
     """The probabilities for the test split, if it was predicted."""
     fair_test: HeldOut | None = None
     """Those of them that are fair to score."""
+    widening: str | None = None
+    """A sentence, if the source's own splits made a number's interval wider."""
 
     @cached_property
     def fair_parts(self) -> tuple[HeldOut, HeldOut]:
@@ -81,6 +83,17 @@ def _fair_parts(
 
 
 def with_test(outcome: Outcome, request: Request) -> Outcome:
+    """With the test predictions, and a number's interval wide enough for the source's own splits."""
+    outcome = _tested(outcome, request)
+    task, widening = evidence.covering_the_sources_splits(outcome.predictor.task, outcome.evidence)
+    if not widening:
+        return outcome
+    predictor = replace(outcome.predictor, task=task)  # type: ignore[type-var]
+    familiar = replace(outcome.familiar, fingerprint=predictor.watcher.fingerprint)
+    return replace(outcome, predictor=predictor, familiar=familiar, widening=widening)
+
+
+def _tested(outcome: Outcome, request: Request) -> Outcome:
     """Folds leave the test images to their blend."""
     records, predictor = request.records, outcome.predictor
     images, test = Images.of_split(records, "test"), records.splits["test"]
@@ -104,6 +117,7 @@ def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
     memory = memorising.of_phases(request, train, state)
     held_out = _held_out(records, state, best)
     predictor, held_out, validation_only = _settled(best.predictor, held_out, memory, request)
+    memory = replace(memory, watcher=predictor.watcher.fingerprint)  # its features are the same
     if validation_only:
         memory = replace(memory, validation_chose=True)
     record = recovery.training_record(state)
@@ -123,13 +137,15 @@ def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
         memory,
         familiarity.fit(predictor.watcher, records, train, memory, request.extractor),
         training,
-        request.devices.hosts.from_chief(lambda: _save_model(predictor, record, request.run)),
+        [],
         records.doubts,
         records.manifest.own_validation,
         validation_only,
         state.reported,
     )
-    return with_test(outcome, request)
+    outcome = with_test(outcome, request)
+    save = partial(_save_model, cast(RunPredictor, outcome.predictor), record, request.run)
+    return replace(outcome, model_files=request.devices.hosts.from_chief(save))
 
 
 def _settled(
@@ -226,9 +242,8 @@ def _saved_evidence(outcome: Outcome, lead: dict[str, Any] | None) -> SavedEvide
     doubts = [*fair.doubts, *(shortcuts.doubts(task, fair) if fair else ())]
     if outcome.validation_only:
         notes.append("Calibration, thresholds and promises follow the validation images alone.")
-    if broken := evidence.broken_interval(task, outcome.evidence):
-        doubts.append(broken)
-        notes.append(broken)
+    if outcome.widening:
+        notes.append(outcome.widening)
     if lead:
         lead["notes"] += notes
     return {

@@ -9,6 +9,7 @@ from PIL import Image
 
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
+from dogs_cats.base.text import number_text
 from dogs_cats.config import Data
 from dogs_cats.convert import cleaning
 from dogs_cats.data import index
@@ -120,7 +121,7 @@ class Agreement:
 
     def __str__(self) -> str:
         if self.same_labels is None:
-            return f"the numbers differ by {self.mean_difference:.3g} on average"
+            return f"the numbers differ by {number_text(self.mean_difference)} on average"
         return (
             f"{self.same_labels:.1%} of the labels are the same, and probabilities differ by "
             f"{self.mean_difference:.4f} on average"

@@ -55,7 +55,7 @@ def _converted(whole: WholeRun, size: int | None) -> tuple[Any, list[str]]:
         pixels = tf.cast(images, tf.float32)
         if whole.pixel_range:
             pixels = centre_crop.levels(pixels, whole.pixel_range, graph.ops)
-        outputs = whole.outputs(graph, pixels)
+        outputs = whole.outputs(graph, pixels, has_float64=False)
         names[:] = outputs
         if size:  # MediaPipe refuses a file in which any output is of whole numbers
             return {name: tf.cast(output, tf.float32) for name, output in outputs.items()}

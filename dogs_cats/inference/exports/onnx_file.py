@@ -29,7 +29,7 @@ def write(whole: WholeRun, path: Path, options: Options) -> None:
     if whole.pixel_range:
         images = centre_crop.levels(images, whole.pixel_range, ops)
     for name, value in whole.outputs(OnnxBackend(ops, options.int8), images).items():
-        output = value if value.dtype == np.float32 else value.astype(np.int64)
+        output = value if value.dtype.kind == "f" else value.astype(np.int64)
         builder.output(output.name, name, output.dtype, (shape[0], *output.shape[1:]))
     model = builder.model()
     onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in whole.facts.items()})

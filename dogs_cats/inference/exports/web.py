@@ -48,7 +48,7 @@ def add_page(folder: Path, task: Task, facts: dict[str, Any]) -> None:
     """Writes index.html and its scripts beside `MODEL`. `facts` is as `WholeRun.facts`."""
     about = facts | {
         "target": task.target,
-        "decimals": max(0, 2 - math.floor(math.log10(task.unit))),
+        "decimals": max(0, 2 - math.floor(math.log10(task.fine_unit))),
         "megabytes": round((folder / MODEL).stat().st_size / 1e6, 1),
         "files": _downloads(folder / MODEL),
         "cleaning": {

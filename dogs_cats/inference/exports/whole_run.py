@@ -15,6 +15,7 @@ from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.clusters import Clusters
 from dogs_cats.predictors.joined import Joined
 from dogs_cats.predictors.predictor import Predictor
+from dogs_cats.tasks.number import Number
 from dogs_cats.tasks.task import Task
 
 ANSWERED, UNSURE, UNFAMILIAR = 0, 1, 2
@@ -117,8 +118,19 @@ class WholeRun:
             found["thresholds"] = thresholds
         return found
 
-    def outputs(self, backend: Backend, images: Any) -> dict[str, Any]:
-        """A file's outputs, in their order. A back end gives the whole numbers as int64."""
+    def outputs(self, backend: Backend, images: Any, has_float64: bool = True) -> dict[str, Any]:
+        """A file's outputs, in their order. A back end gives the whole numbers as int64.
+
+        Numbers that float32 would blur are computed from their mean, which is added in float64.
+        """
+        if has_float64 and isinstance(self.task, Number) and self.task.needs_float64:
+            origin = self.task.centre
+            moved = replace(self, predictor=_measured_from(origin, self.predictor))
+            found = moved.outputs(backend, images, has_float64=False)
+            numbers = found.keys() & {self.task.prediction_key, *self.task.columns}
+            return found | {
+                key: backend.ops.add_float64(found[key], origin) for key in sorted(numbers)
+            }
         graph = _Graph(backend, images, list(_members(self.predictor)))
         predicted = graph.probabilities(self.predictor)
         features = graph.features[_reading(self.predictor.watcher)]
@@ -230,6 +242,17 @@ def _is_gated(member: RunPredictor) -> bool:
 
 def _is_rounded(classifier: Classifier) -> bool:
     return classifier.frozen_format in ("int8", "bfloat16")
+
+
+def _measured_from(origin: float, predictor: Any) -> Any:
+    moved = partial(_measured_from, origin)
+    if isinstance(predictor, Blend):
+        predictor = replace(predictor, members=tuple(map(moved, predictor.members)))
+    elif isinstance(predictor, Joined):
+        predictor = replace(predictor, parts=tuple(map(moved, predictor.parts)))
+    elif isinstance(predictor, Cascade):
+        predictor = replace(predictor, small=moved(predictor.small), main=moved(predictor.main))
+    return replace(predictor, task=predictor.task.measured_from(origin))
 
 
 def _in_float32(predictor: Any) -> Any:

@@ -167,6 +167,9 @@ class Ops:
     maximum, minimum, equal = map(_of_two, ("Max", "Min", "Equal"))
     sum, prod, max, min = map(_reduction, ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"))
 
+    def add_float64(self, x: Value, number: float) -> Value:
+        return self.node("Add", x.astype(np.float64), np.array(number, np.float64))
+
     def arange(self, stop: Value) -> Value:
         return self.node("Range", *self.alike(0, stop, 1))
 

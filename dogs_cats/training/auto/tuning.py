@@ -119,8 +119,7 @@ class _Tuner:
         ]
         self._step = tf.function(partial(on.strategy.run, updater.step), autograph=False)
         self._logits = self._on_every_device(lambda *inputs: network(inputs).logits)
-        labels = sample.labels
-        self._labels = labels.astype("float32" if labels.dtype.kind == "f" else "int32")
+        self._labels = sample.task.for_tensors(sample.labels)
         self._tokens, self._earlier_means = self._inputs(sample.images, view)
 
     def tune(

@@ -124,9 +124,10 @@ class Regression:
         logits += _BIAS_UNIT * point[-1]
         if self._is_pair:
             logits = np.hstack([np.zeros_like(logits), logits])
-        targets = self._task.targets(block.labels)[:, self._present].astype(np.float32)
-        loss = float((block.weights * self._task.loss(logits, targets)).sum(dtype=np.float64))
-        errors = self._task.slope(logits, targets) * block.weights[:, None]
+        task, labels = self._task.standardised(block.labels)
+        targets = task.targets(labels)[:, self._present].astype(np.float32)
+        loss = float((block.weights * task.loss(logits, targets)).sum(dtype=np.float64))
+        errors = task.slope(logits, targets) * block.weights[:, None]
         errors = np.ascontiguousarray(errors[:, 1:]) if self._is_pair else errors
         return loss, np.vstack([block.features.T @ errors, _BIAS_UNIT * errors.sum(axis=0)])
 

@@ -25,13 +25,13 @@ function figure(src, caption) {
 }
 
 function described(answer) {
-  const labels = answer.labels.join(", ") || "no label", { seen, map, map_of: mapOf } = answer.pictures;
-  const isNumber = !answer.probabilities;
+  const isNumber = !answer.probabilities, written = (value) => value.toLocaleString("en", { useGrouping: "min2", maximumFractionDigits: 20 });
+  const labels = isNumber ? written(answer.label) : answer.labels.join(", ") || "no label", { seen, map, map_of: mapOf } = answer.pictures;
   return [
     element("h2", {}, answer.abstained ? `No answer (its guess: ${labels})` : labels),
     answer.abstained ? element("p", { className: "warning" }, WHY[answer.abstained]) : "",
     element("div", { className: "pair" }, figure(seen, "What the model sees"), map && figure(map, isNumber ? "What raises it" : `Evidence for ${mapOf}`)),
-    isNumber ? element("p", {}, `90% interval: ${answer.low} to ${answer.high}`) : shares(answer),
+    isNumber ? element("p", {}, `90% interval: ${written(answer.low)} to ${written(answer.high)}`) : shares(answer),
     answer.doubts ? element("p", { className: "note" }, "These figures are in doubt: see the top of the page.") : "",
   ];
 }

@@ -54,7 +54,7 @@ function classAnswer({ classes, probabilities, abstained }) {
 }
 
 function numberAnswer({ label, low, high }) {
-  const shown = ([value]) => value.toFixed(about.decimals);
+  const shown = ([value]) => value.toLocaleString("en", { useGrouping: "min2", maximumFractionDigits: about.decimals });
   return { text: shown(label), details: low && element("p", {}, `90% interval: ${shown(low)} to ${shown(high)}`) };
 }
 
