@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dogs_cats.base.errors import Stopped, UserError
     from dogs_cats.config import Config
     from dogs_cats.config.loading import load_config
+    from dogs_cats.inference.heat_maps import HeatMap
     from dogs_cats.inference.trained import Answer, TrainedRun, load_run
     from dogs_cats.notebook import fit
     from dogs_cats.pipeline import train_and_evaluate
@@ -26,6 +27,7 @@ __all__ = [
     "Config",
     "Control",
     "Evaluation",
+    "HeatMap",
     "Hook",
     "Start",
     "Step",
@@ -42,6 +44,7 @@ _HOMES = {
     "config": ("Config",),
     "config.loading": ("load_config",),
     "base.errors": ("Stopped", "UserError"),
+    "inference.heat_maps": ("HeatMap",),
     "inference.trained": ("Answer", "TrainedRun", "load_run"),
     "notebook": ("fit",),
     "pipeline": ("train_and_evaluate",),

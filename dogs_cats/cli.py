@@ -321,6 +321,10 @@ def predict(
     familiarity: Annotated[
         bool, typer.Option("--familiarity", help="Add how familiar each image is, from 0 to 1.")
     ] = False,
+    explain: Annotated[Path | None, _written("Save a heat map of each image here.")] = None,
+    explain_class: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="With --explain: the class to show.")
+    ] = None,
 ) -> None:
     """Label images: a table on a terminal, CSV otherwise."""
     from dogs_cats.inference import bulk
@@ -328,10 +332,12 @@ def predict(
 
     if len(words) < 2:
         raise UserError("Give the images to label after the run: files, folders or archives.")
+    if explain_class is not None and not explain:
+        raise UserError("--explain-class is only for heat maps. Add --explain FOLDER.")
     runs, images = _runs_and_rest(words[:-1])
     run, images = _load(runs, recall), [*images, words[-1]]
     with overwriting.guarded(out, run._folders, images):
-        options = bulk.Options(abstain, precision, sort_into, familiarity)
+        options = bulk.Options(abstain, precision, sort_into, familiarity, explain, explain_class)
         bulk.predict(run, images, out or sys.stdout, options)
 
 

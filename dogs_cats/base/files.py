@@ -18,12 +18,13 @@ PARTIAL = ".partial"
 PRIVATE_MODE = 0o600
 RUN_MARKER = "run.json"
 RECORDS_MARKER = "manifest.json"
+MAPS_MARKER = ".heat_maps.json"
 READ_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
 """What reading from a damaged archive raises."""
 
 
 def read_marker(path: Path) -> dict[str, Any] | None:
-    """The contents of `run.json` or `manifest.json`, or None unless this program wrote it."""
+    """The contents of a marker such as `run.json`, or None unless this program wrote it."""
     try:
         return parse_marker(path.read_bytes())
     except (OSError, ValueError):

@@ -16,6 +16,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.data import images
 from dogs_cats.inference import inputs
+from dogs_cats.inference.map_folder import MapFolder
 from dogs_cats.inference.sorting import Sorter
 from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
 from dogs_cats.sources.files.archives import Explorer, Member
@@ -30,6 +31,8 @@ class Options:
     precision: float | None = None
     sort_into: Path | None = None
     familiarity: bool = False
+    explain: Path | None = None
+    explain_class: str | None = None
 
 
 def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: Options) -> None:
@@ -40,6 +43,11 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
         members = [photo.file for photo in photos]
         if not members:
             raise UserError(f"Found no images in {some(paths)}.")
+        maps = None
+        if options.explain:
+            maps = MapFolder(
+                options.explain, run, members, options.explain_class, options.sort_into
+            )
         if options.familiarity:
             run._require_familiarity(with_shares=True)
         on_terminal = not isinstance(out, Path) and out.isatty()
@@ -60,6 +68,8 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
             _write_aligned(out, heading, rows, task, max(cell_len(m.name) for m in members))
         else:
             tables.write(out, itertools.chain([heading], rows))
+        if maps:
+            maps.save()
 
 
 def _answers(

@@ -17,7 +17,7 @@ _LONGEST_NAME = 200  # bytes; file systems allow 255, and a copy's name may grow
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
-def _plain_name(text: str) -> str:
+def plain_name(text: str) -> str:
     """One visible name that any file system takes, and that leads to no other folder."""
     name = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.|[. ]$', "_", text) or "_"
     stem, suffix = Path(name).stem, Path(name).suffix[:10]
@@ -27,7 +27,7 @@ def _plain_name(text: str) -> str:
     return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
 
 
-def _numbered(stem: str, suffix: str = "") -> Iterable[str]:
+def numbered(stem: str, suffix: str = "") -> Iterable[str]:
     return itertools.chain([stem + suffix], (f"{stem} ({n}){suffix}" for n in itertools.count(2)))
 
 
@@ -42,8 +42,8 @@ class Sorter:
             self._earlier[path.stat().st_size].append(path)
         taken = set(_OWN_FOLDERS)
         # A class whose name is plain already keeps it.
-        for name in sorted(classes, key=lambda name: _plain_name(name) != name):
-            own = next(n for n in _numbered(_plain_name(name)) if n.casefold() not in taken)
+        for name in sorted(classes, key=lambda name: plain_name(name) != name):
+            own = next(n for n in numbered(plain_name(name)) if n.casefold() not in taken)
             self._folders[name] = own
             taken.add(own.casefold())
 
@@ -57,12 +57,12 @@ class Sorter:
                     f"{some(folders)}. Name a new folder, so that no image is under two answers."
                 )
         for folder in folders:
-            self._copy(Path(_plain_name(Path(file).name)), content, self.folder / folder)
+            self._copy(Path(plain_name(Path(file).name)), content, self.folder / folder)
 
     def _copy(self, name: Path, content: bytes, folder: Path) -> None:
         if folder.is_symlink() or folder.is_file():
             raise UserError(f"--sort-into: {folder} is a link or a file. Name a new folder.")
-        for path in (folder / each for each in _numbered(name.stem, name.suffix)):
+        for path in (folder / each for each in numbered(name.stem, name.suffix)):
             if path in self._claimed:
                 continue
             if not os.path.lexists(path):

@@ -20,6 +20,7 @@ from dogs_cats.evaluation import operating
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.inference import abstention, display, pictures, scoring
 from dogs_cats.inference.abstention import Reason, Threshold, Watch
+from dogs_cats.inference.heat_maps import Explainer, HeatMap
 from dogs_cats.inference.pictures import Pictures
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.blend import BlendScores
@@ -224,6 +225,24 @@ class TrainedRun:
                 parts.append(watcher.features(clean, self._extractor))
         return np.concatenate(parts) if parts else np.empty((0, 0))
 
+    def explain(self, images: Pictures, label: str | None = None) -> list[HeatMap]:
+        """A `HeatMap` for each image, which shows where in it the evidence lies.
+
+        Args:
+            images: As for `predict`.
+            label: The class to show. If None: of two classes the positive one, else the answer.
+
+        Raises:
+            UserError: An image is unreadable, or a backbone gives no feature map.
+
+        Example:
+            >>> load_run("runs/demo").explain("photos/dog/0.jpg")[0].evidence_for
+            'dog'
+        """
+        self._explainer.require_maps(label)
+        with self._named(images) as named:
+            return [_readable(*each) for each in explain_each(self, named, label)]
+
     def evaluate(self, source: str | Path | None = None, overrides: Iterable[str] = ()) -> Scores:
         """The run's `accuracy`, `balanced_accuracy` and `log_loss`, and the `count` of images.
 
@@ -340,6 +359,11 @@ class TrainedRun:
         return self._folders[0].read_config().data.encoding
 
     @cached_property
+    def _explainer(self) -> Explainer:
+        stated = (run.read_config().data.positive_class for run in self._folders)
+        return Explainer(self._loaded.predictor, self._extractor, next(filter(None, stated), None))
+
+    @cached_property
     def _extractor(self) -> Extractor:
         return loading.start_extractor(self._folders[0].read_config().runtime)
 
@@ -415,12 +439,12 @@ def promised_precision(run: TrainedRun, asked: float | None) -> float | None:
     return run._threshold(asked).precision
 
 
-def activation_map(
-    run: TrainedRun, image: bytes, class_number: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels that the run sees of a readable image, and where they speak for that class."""
-    predictor = run._loaded.predictor
-    with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
-        images = Images.loose([cleaning.clean(image, predictor.main.pixel_range).encoded])
-    pixels, maps = predictor.main.activation_maps(images, [class_number], run._extractor)
-    return pixels[0], maps[0]
+def explain_each(
+    run: TrainedRun, images: Iterable[tuple[str, Callable[[], bytes]]], label: str | None = None
+) -> Iterator[tuple[str, HeatMap | str]]:
+    """Each image's heat map, or why it is unreadable, with only a few in memory at a time."""
+    for chunk in _cleaned(run, images):
+        good = Images.loose([each.encoded for _, each in chunk if not isinstance(each, str)])
+        maps = run._explainer.maps(good, [label] * len(good))
+        for name, each in chunk:
+            yield name, each if isinstance(each, str) else next(maps)

@@ -44,6 +44,9 @@ class Family(ABC):
     each. Those of `linear` layers have outliers, which that would ruin. With None, int8 ruins all."""
     pixels_per_step: float = 16
     """For its cost: it computes as much as if it used each weight once for each square this wide."""
+    cell_centre: float = 0.5
+    """Where the centre of what a feature map's cell sees lies in that cell, from 0 to 1. Strided
+    convolutions with symmetric padding centre it on the cell's first pixel, which is 0."""
     tunes_quickly: bool = False
     """Whether its published weights are known to fine-tune well by the short recipe of
     `training/defaults.py`: a high rate, few epochs, small crops, and its first stage frozen."""

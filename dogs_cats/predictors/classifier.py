@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -64,15 +63,6 @@ class Classifier:
         return calibration.probabilities(
             self.model.logits(features, ops), self.scale, self.task, ops
         )
-
-    def activation_maps(
-        self, images: Images, classes: Sequence[int], extractor: Extractor
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The pixels that it sees of each image, and how far each place speaks for that class."""
-        pixels, maps = extractor.feature_maps(self.model, self.views[0], images, self.frozen_format)
-        maps = self.model.backbone.family.features_by_place(maps, self.model.weights)
-        head = self.task.evidence(self.model.weights["fc.weight"])
-        return pixels, np.einsum("nhwc,nc->nhw", maps, head[list(classes), : maps.shape[-1]])
 
     @property
     def name(self) -> str:

@@ -40,7 +40,7 @@ class Runner(Protocol):
     def feature_maps(
         self, model: Model, view: View, images: Images
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For a few images: their pixels in `view`, never mirrored, and the last layer's output."""
+        """For a few images: their features in `view`, and the last layer's output."""
 
 
 class Extractor:
@@ -128,7 +128,7 @@ class Extractor:
     def feature_maps(
         self, model: Model, view: View, images: Images, frozen_format: FrozenFormat | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For a few images: their pixels in `view`, and [images, rows, columns, width]."""
+        """For a few images: their features in `view`, and [images, rows, columns, width]."""
         return self._runner(model, view, frozen_format).feature_maps(model, view, images)
 
     def _of_view(

@@ -35,8 +35,7 @@ class OpenVinoRunner:
         network = self._frozen.network(self._frozen_format)
 
         def of_row(row: int) -> np.ndarray:
-            pixels = _pixels(images, view, row)
-            return network(np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels)[0][0]
+            return network(_as_shown(images, view, row))[0][0]
 
         with closing(parallel_map(of_row, rows, 1, self._threads)) as computed:
             for features in computed:
@@ -47,8 +46,13 @@ class OpenVinoRunner:
         self, model: Model, view: View, images: Images
     ) -> tuple[np.ndarray, np.ndarray]:
         network = self._frozen.network(self._frozen_format)
-        pixels = np.stack([_pixels(images, view, row) for row in range(len(images))])
-        return pixels, np.concatenate([network(each, outputs=2)[1] for each in pixels])
+
+        def of_row(row: int) -> Sequence[np.ndarray]:
+            return network(_as_shown(images, view, row), outputs=2)
+
+        outputs = parallel_map(of_row, range(len(images)), 1, self._threads)
+        features, maps = map(np.concatenate, zip(*outputs, strict=True))
+        return features, maps
 
 
 class OpenVinoRunners:
@@ -115,6 +119,11 @@ class OpenVinoRunners:
                 frozen, "float32" if fault else frozen_format, self._threads
             )
         return self._runners[key]
+
+
+def _as_shown(images: Images, view: View, row: int) -> np.ndarray:
+    pixels = _pixels(images, view, row)
+    return np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels
 
 
 def _pixels(images: Images, view: View, row: int) -> np.ndarray:

@@ -19,7 +19,7 @@ class Predictor(Protocol):
 
     @property
     def main(self) -> Classifier:
-        """The model that draws its activation maps, and knows what it was trained on."""
+        """The model that knows what it was trained on."""
 
     @property
     def watcher(self) -> Classifier:

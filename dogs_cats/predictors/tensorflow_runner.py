@@ -45,9 +45,11 @@ class TensorFlowRunner:
         self, model: Model, view: View, images: Images
     ) -> tuple[np.ndarray, np.ndarray]:
         pixels = _pixels(images, view, range(len(images)))
+        shown = tf.constant(pixels[:, :, ::-1] if view.flip else pixels)
         with self._in_use:
-            maps = self._network(model).network(tf.constant(pixels)).feature_map
-            return pixels, tf.cast(maps, tf.float32).numpy()
+            outputs = self._network(model).network(shown)
+        features, maps = (tf.cast(x, tf.float32) for x in (outputs.features, outputs.feature_map))
+        return features.numpy(), maps.numpy()
 
     def arithmetic(self, view: View) -> list[object]:
         on = self.devices

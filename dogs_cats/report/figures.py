@@ -255,13 +255,7 @@ def photo(encoded: bytes) -> str:
     return _jpeg(image)
 
 
-def activation_pair(pixels: np.ndarray, activation: np.ndarray) -> tuple[str, str | None]:
-    """The image as the network saw it, and the same under its activation map, if it has one."""
-    size = (_TILE, _TILE)
-    image = Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
-    if activation.size == 1:
-        return _jpeg(image), None
-    heat = np.asarray(Image.fromarray(activation).resize(size, Image.Resampling.BICUBIC))
-    heat = (heat - heat.min()) / max(np.ptp(heat), 1e-9)
-    colours = Image.fromarray(matplotlib.colormaps["inferno"](heat, bytes=True)[..., :3])
-    return _jpeg(image), _jpeg(Image.blend(image.convert("L").convert("RGB"), colours, 0.55))
+def heat_map(picture: Image.Image) -> str:
+    tile = picture.copy()
+    tile.thumbnail((_TILE, _TILE))
+    return _jpeg(tile)

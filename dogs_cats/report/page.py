@@ -18,6 +18,7 @@ from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.selective import Curve
 from dogs_cats.evaluation.summary import TITLES, Summary, each_score, interval_text, intervals_line
+from dogs_cats.inference.heat_maps import Explainer
 from dogs_cats.models import foreign
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.images import Images
@@ -217,7 +218,10 @@ def _mistakes(
     task, predicted = predictor.task, worst.probabilities
     answers, shown = task.decide(predicted), task.telling_outputs(predicted, worst.labels)
     images = Images.loose([encoded[name] for name in worst.names])
-    pixels, maps = predictor.main.activation_maps(images, shown.tolist(), extractor)
+    explainer, maps = Explainer(predictor, extractor), []
+    if explainer.has_maps:  # of several labels, each map shows the one that is furthest off
+        labels = [task.classes[number] if task.multi_label else None for number in shown]
+        maps = list(explainer.maps(images, labels, predicted))
     return [
         {
             "file": worst.names[n],
@@ -225,7 +229,9 @@ def _mistakes(
             "predicted": task.shown(task.text(answers[n])),
             "shown": task.classes[shown[n]],
             "probability": predicted[n, shown[n]],
-            "pictures": figures.activation_pair(pixels[n], maps[n]),
+            "photo": figures.photo(images.read(n)),
+            "map": figures.heat_map(maps[n].picture) if maps else None,
+            "map_of": maps[n].evidence_for if maps else None,
         }
         for n in range(len(predicted))
     ]

@@ -216,6 +216,8 @@ def test_a_run_takes_the_graphs_size_and_outlives_the_file(train, command, tmp_p
     assert "activation map" not in report
 
     (photo := tmp_path / "photo.jpg").write_bytes(encoded(cartoon(1, 0)))
+    no_map = command("predict", run, photo, "--explain", tmp_path / "maps")
+    assert (no_map.status, no_map.out, "has no heat maps" in no_map.err) == (2, "", True)
     before = command("predict", run, photo)
     shutil.rmtree(path.parent)
     after = command("predict", run, photo)

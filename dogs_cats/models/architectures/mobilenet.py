@@ -28,6 +28,7 @@ class MobileNet(Family):
         ("mobilenetv3_large_100",),
     )
     int8_layers = None
+    cell_centre = 0.0
 
     def layers(self, kit: Kit, x: Any) -> Ending:
         x = kit.hard_swish(kit.conv(x, "conv_stem", 16, 3, 2, "bn1"))

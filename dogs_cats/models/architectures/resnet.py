@@ -27,6 +27,8 @@ _REVISIONS = {
 
 
 class ResNet(Family):
+    cell_centre = 0.0
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         if name.startswith("cifar_"):

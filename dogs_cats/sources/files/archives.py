@@ -106,7 +106,7 @@ def _could_loop(root: Path, path: Path) -> bool:
 
 def _is_ours(folder: Path) -> bool:
     """Whether `folder` is this program's output, or a Python environment."""
-    markers = (files.RUN_MARKER, files.RECORDS_MARKER)
+    markers = (files.RUN_MARKER, files.RECORDS_MARKER, files.MAPS_MARKER)
     return (
         any(files.read_marker(folder / marker) for marker in markers)
         or (folder / "pyvenv.cfg").exists()

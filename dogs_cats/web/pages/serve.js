@@ -30,7 +30,7 @@ function described(answer) {
   return [
     element("h2", {}, answer.abstained ? `No answer (its guess: ${labels})` : labels),
     answer.abstained ? element("p", { className: "warning" }, WHY[answer.abstained]) : "",
-    element("div", { className: "pair" }, figure(seen, "What the model sees"), map && figure(map, isNumber ? "What raises it" : `Evidence for ${mapOf}`)),
+    element("div", { className: "pair" }, figure(seen, "The photo"), map && figure(map, `Evidence for ${mapOf}`)),
     isNumber ? element("p", {}, `90% interval: ${written(answer.low)} to ${written(answer.high)}`) : shares(answer),
     answer.doubts ? element("p", { className: "note" }, "These figures are in doubt: see the top of the page.") : "",
   ];

@@ -9,7 +9,7 @@ import numpy as np
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.data import images
-from dogs_cats.inference.trained import Answer, TrainedRun, activation_map, predict_each
+from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
 from dogs_cats.predictors.images import Images
 from dogs_cats.report import figures
 from dogs_cats.tasks.task import Task
@@ -75,8 +75,13 @@ class ServedRun:
         if answer.doubts:
             prediction["doubts"] = answer.doubts
         if upload.with_map:
-            applies = [name in answer.labels for name in classes]
-            shown = int(np.argmax(answer.probabilities + applies))  # a label that applies, if any
-            seen, heat = figures.activation_pair(*activation_map(self.run, upload.content, shown))
-            prediction["pictures"] = {"seen": seen, "map": heat, "map_of": classes[shown]}
+            prediction["pictures"] = self._pictures(upload, answer)
         return prediction
+
+    def _pictures(self, upload: Upload, answer: Answer) -> dict[str, str | None]:
+        clean, explainer = self.cleaned(upload).content, self.run._explainer
+        pictures = {"seen": figures.photo(clean), "map": None, "map_of": None}
+        if explainer.has_maps:
+            (found,) = explainer.maps(Images.loose([clean]), [None], answer.probabilities[None])
+            pictures |= {"map": figures.heat_map(found.picture), "map_of": found.evidence_for}
+        return pictures
