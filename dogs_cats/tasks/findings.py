@@ -76,6 +76,7 @@ def of_places(task: Task, logits: np.ndarray, predicted: np.ndarray, name: str |
 
 
 def _answered(task: Task, predicted: np.ndarray) -> int:
-    """The likeliest class of the answer, or else of all."""
+    """The likeliest class of the answer, or else of all. One named just `good` is passed over."""
     answered = task.names(task.decide(predicted[None])[0])
-    return int(np.argmax(predicted + np.isin(task.classes, answered)))
+    is_nothing = [bool(_NOTHING_FOUND.fullmatch(name.casefold())) for name in task.classes]
+    return int(np.argmax(np.where(is_nothing, -1, predicted + np.isin(task.classes, answered))))

@@ -233,6 +233,12 @@ def test_every_target_has_maps(task, label, shown, small, extractor):
         assert (each.evidence_for, distance(each.heat, at) <= MARK) == (shown, True)
 
 
+def test_a_good_part_among_several_defects_shows_the_likeliest_defect():
+    task, logits = OneLabel(("dent", "good", "scratch")), np.array([[[-4.0, 3.0, -1.0]]])
+    found = findings.of_places(task, logits, task.link(logits[0])[0], None)
+    assert (found.name, found.evidence.max() < 0) == ("scratch", True)
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, shared_cache):
     folder = tmp_path_factory.mktemp("parts")
