@@ -92,7 +92,7 @@ def _publish(request: Request, outcome: Outcome, summary: Summary) -> dict[str, 
     written = results.write_held_out(outcome, run, records.reviewed)
     written.append(held_out_table.write(request, outcome))
     if not run.parent:
-        held_out = (outcome.held_out, outcome.fair)
+        held_out = (outcome.held_out.by_group(), outcome.fair)
         summary["advice"] = advice.next_steps(Commands(config, run), records, *held_out, summary)
         written += submission.of_run(
             run, records, outcome.tested, outcome.predictor, config.submission

@@ -35,7 +35,8 @@ class Scored:
 
     def scores(self) -> Scores:
         own = self.predictions
-        return selecting.scores(self.task, own.probabilities, own.labels, own.groups)
+        scores = selecting.scores(self.task, own.probabilities, own.labels, own.groups)
+        return scores if own.subjects is None else scores.of_groups()
 
     def intervals(self) -> dict[str, list[float]]:
         own = self.predictions
@@ -91,6 +92,8 @@ def choose(records: Records, parts: Mapping[str, Scored]) -> dict[str, Any] | st
     ranges = lead.intervals()
     if chosen != "test":
         notes += records.notes
+    if pooling := lead.task.pooling:
+        notes.append(f"Each group has one answer, from {pooling.in_words(lead.task)}.")
     notes += [
         f"{other.scores().line(TITLES[key])}. That differs beyond noise, so those images are unlike "
         "these, as from another camera or site. Expect the score of the ones most like your own."

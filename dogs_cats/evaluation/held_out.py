@@ -68,11 +68,14 @@ class HeldOut:
         return {name: array for name, array in found.items() if array is not None}
 
     @property
-    def members(self) -> Members:
-        """The photos of each answer. A group that is in two splits has an answer in each."""
+    def answer_keys(self) -> list[tuple[str, bool]]:
+        """Shared by the photos of one answer. A group in two splits has an answer in each."""
         assert self.subjects is not None
-        pairs = zip(self.subjects.tolist(), self.is_validation.tolist(), strict=True)
-        return Members.of(list(pairs))
+        return list(zip(self.subjects.tolist(), self.is_validation.tolist(), strict=True))
+
+    @property
+    def members(self) -> Members:
+        return Members.of(self.answer_keys)
 
     def with_pooled(self, task: Task) -> "HeldOut":
         """Each photo with the prediction for its group too, if `task` answers for groups."""

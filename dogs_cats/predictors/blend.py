@@ -1,12 +1,13 @@
 """Several predictors as one: the mean of their log probabilities, calibrated again."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dogs_cats.evaluation import calibration, selecting
+from dogs_cats.evaluation import by_group, calibration
 from dogs_cats.evaluation.held_out import HeldOut, shared_rows
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
@@ -55,7 +56,7 @@ class BlendScores:
         shown = figure(self.key)
         own, *others = (shown.text(getattr(s, self.key)) for s in (self.blended, *self.alone))
         return (
-            f"On {self.blended.count:,} held-out images the blend's {shown.name} is {own}; alone, "
+            f"On {self.blended.count:,} held-out {self.blended.counted} the blend's {shown.name} is {own}; alone, "
             f"the runs have {', '.join(others)}."
         )
 
@@ -77,6 +78,8 @@ def _logits(probabilities: Sequence[Any], task: Task, ops: Any = np) -> Any:
 def fit(held_out: Sequence[HeldOut], task: Task) -> Fit | None:
     """Calibrates a blend on the images that no member trained on. None if those are too few."""
     shared = shared_rows(held_out)
+    if task.pooling:
+        shared = _of_whole_groups(shared, held_out)
     labels = shared[0].labels
     if len(labels) < _FEWEST_TO_RECALIBRATE:
         return None
@@ -91,8 +94,19 @@ def fit(held_out: Sequence[HeldOut], task: Task) -> Fit | None:
         doubts=HeldOut.joined(shared).doubts,
     )
     own, *alone = (
-        selecting.scores(task.untuned(), each.probabilities, labels, groups)
+        by_group.scores(task.untuned(), each.probabilities, labels, groups, blended.subjects)
         for each in (blended, *shared)
     )
     scores = BlendScores(own, tuple(alone), task.judged_by)
+    if task.pooling:
+        task, pooled = by_group.settled(task, blended, blended)
+        return Fit(calibrated.choice, task, pooled.by_group(), scores)
     return Fit(calibrated.choice, task.tuned(blended.probabilities, labels), blended, scores)
+
+
+def _of_whole_groups(shared: list[HeldOut], held_out: Sequence[HeldOut]) -> list[HeldOut]:
+    """Without the groups of which the runs share only some photos."""
+    subjects = np.asarray(shared[0].subjects).tolist()
+    ours, all_held_out = Counter(subjects), Counter(np.asarray(held_out[0].subjects).tolist())
+    is_whole = np.array([ours[name] == all_held_out[name] for name in subjects], bool)
+    return [each.where(is_whole) for each in shared]

@@ -54,14 +54,24 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
                 f"{runs[0]} gives an image {first.task.answer}, and {run} {own.task.answer}, so "
                 "they cannot be blended."
             )
+        if bool(own.task.pooling) != bool(first.task.pooling):
+            raise UserError(
+                f"Only one of {runs[0]} and {run} answers for each group. Blend only runs with "
+                "the same data.answer_per."
+            )
         if own.pixel_range != first.pixel_range:
             raise UserError(
                 f"{run} scales pixels by {own.pixel_range}, but {runs[0]} by "
                 f"{first.pixel_range}. Blend only runs with the same data.pixel_range."
             )
-    each = list(map(saved_evidence.of_run, runs))
+    each = [saved_evidence.of_run(run, by_photo=True) for run in runs]
     task = members[0].task.between([member.task for member in members])
     fit = blend.fit([own.held_out for own in each], task)
+    if fit is None and first.task.pooling:
+        raise UserError(
+            "These runs share too few held-out groups to choose how their blend pools a group's "
+            "photos. Use one run alone, or blend runs that were trained on the same source."
+        )
     if fit is None:
         messages.say("The runs share too few held-out images, so each keeps its own calibration.")
         return Loaded(Blend(members, 1.0, task), lambda: None)
@@ -77,7 +87,7 @@ def load(runs: Sequence[RunFolder]) -> Loaded:
 def _blended_test(blended: Blend, tests: Sequence[HeldOut | None]) -> HeldOut | None:
     """If every run was tested on the same images."""
     first, task = tests[0], blended.task
-    if not first:
+    if not first or task.pooling:  # of groups, only the pooled predictions are kept
         return None
     same = [
         own.probabilities

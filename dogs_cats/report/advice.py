@@ -12,6 +12,8 @@ from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.report import too_short
 from dogs_cats.report.commands import Commands, line
+from dogs_cats.sources.grouping import is_roboflow_copy
+from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
 
 _MOST_STEPS = 3
@@ -32,7 +34,7 @@ def next_steps(
         unlimited = commands.train_again("max_train_steps=null", "max_train_minutes=null")
         return [f"Let the training finish:\n{unlimited}"]
     matrix = records.task.confusion(fair.probabilities, fair.labels)
-    steps = [_small_classes(commands, records, matrix)]
+    steps = [_small_classes(commands, records, matrix), _answer_per_group(commands, records)]
     if longer := too_short.advice(commands, summary):
         steps = [longer, *steps, _pretrained_weights(commands)]
     elif summary["beats_prior"]:
@@ -80,6 +82,19 @@ def _unseen_edges(commands: Commands, fair: HeldOut) -> str | None:
     return (
         "It saw only the centre square of each photo. If the edges matter, show it the whole:\n"
         + commands.train_again(*settings, "--restart")
+    )
+
+
+def _answer_per_group(commands: Commands, records: Records) -> str | None:
+    labelled, members = records.labelled, Members.of(records.labelled.subjects)
+    has_one_label = (labelled.labels == labelled.labels[members.firsts][members.numbers]).all()
+    are_copies = all(is_roboflow_copy(row.name) for row in labelled.rows if row.group)
+    if records.task.pooling or members.sizes.max() < 2 or not has_one_label or are_copies:
+        return None
+    return (
+        f"Each of the {len(members.firsts):,} groups has one label, and some have several photos. "
+        "If you want one answer for each group, pooled from all its photos:\n"
+        + commands.train_again("data.answer_per=group", "--restart")
     )
 
 

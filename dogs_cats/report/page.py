@@ -43,7 +43,7 @@ def write_report(
     summary: Summary,
     extractor: Extractor,
 ) -> None:
-    held_out, fair, predictor = outcome.held_out, outcome.fair, outcome.predictor
+    held_out, fair, predictor = outcome.held_out.by_group(), outcome.fair, outcome.predictor
     task, lead = records.task, summary["headline"]
     losses = task.losses(fair.probabilities, fair.labels)
     worst = fair.where(np.argsort(-losses, kind="stable")[:_MISTAKES])

@@ -22,8 +22,11 @@ def doubts(run: RunFolder) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*of_headline, *_against_promises(summary)]))
 
 
-def of_run(run: RunFolder) -> Evidence:
-    validation, crossed = remembering.of_run(run).fair_parts(HeldOut.load(run.held_out))
+def of_run(run: RunFolder, by_photo: bool = False) -> Evidence:
+    """With `by_photo`, a run that answers for groups gives their held-out photos, not yet pooled."""
+    own = HeldOut.load(run.held_out)
+    own = replace(own, pooled=None) if by_photo else own
+    validation, crossed = remembering.of_run(run).fair_parts(own)
     test = HeldOut.load_test(run.held_out)
     try:
         summary = run.read_summary()

@@ -59,6 +59,8 @@ def for_scoring(listing: ExampleTable, data: Data) -> None:
     if data.target == "number" and not label_sets.any_sets(listing.labels()):
         tasks.require_numbers(listing.classes())
     grouping.check_pattern(listing.examples, data)
+    if data.answer_per == "group":
+        grouping.check_one_label(listing.examples)
 
 
 def check_classes(examples: list[Example], advice: str = "") -> None:

@@ -137,7 +137,19 @@ def lacks_label(left_out: dict[str, str]) -> bool:
 
 
 def sample(examples: list[Example], most: int, data: Data) -> list[Example]:
-    """`most` images to learn from and `most` test ones, or more if it takes more to keep each class."""
+    """`most` images to learn from and `most` test ones, or more if it takes more to keep each class.
+
+    A group that has one answer is kept whole.
+    """
+    if data.answer_per == "image":
+        return _sampled(examples, most, data)
+    firsts = {(each.split, each.group or each.name): each for each in reversed(examples)}
+    count = max(2, round(most * len(firsts) / max(len(examples), 1)))
+    kept = {(i.split, i.group or i.name) for i in _sampled(list(firsts.values()), count, data)}
+    return [each for each in examples if (each.split, each.group or each.name) in kept]
+
+
+def _sampled(examples: list[Example], most: int, data: Data) -> list[Example]:
     tests = [example for example in examples if example.split == "test"]
     unlabelled = sorted((i for i in tests if i.label is None), key=lambda i: natural_key(i.name))
     labelled = _in_shares([example for example in tests if example.label is not None], most, data)

@@ -31,12 +31,15 @@ def add(listing: ExampleTable, data: Data, for_training: bool) -> None:
     _spell_alike(listing)
     if for_training:
         _check_stated(listing, data)
-    if data.group_column == NO_GROUPS:
-        return
-    if not data.group_pattern and not any(example.group for example in examples):
+    may_detect = data.group_column != NO_GROUPS
+    if may_detect and not data.group_pattern and not any(example.group for example in examples):
         _add_column(listing, for_training)
         if not any(example.group for example in listing.examples):
             _add_subjects(listing, data, for_training)
+    if for_training and data.answer_per == "group":
+        _require_groups(listing)
+    if not may_detect:
+        return
     copies = {
         # Photos are often numbered afresh in each class.
         example.name: f"{example.label}/{match[1]}" if example.label else match[1]
@@ -46,6 +49,38 @@ def add(listing: ExampleTable, data: Data, for_training: bool) -> None:
     if copies:
         _fill(listing, copies)
         listing.reading[1] += " Groups from Roboflow's copies are kept whole."
+
+
+def is_roboflow_copy(name: str) -> bool:
+    return bool(_ROBOFLOW_COPY.match(name.rpartition("/")[2]))
+
+
+def _require_groups(listing: ExampleTable) -> None:
+    taught = [each for each in listing.examples if each.split != "test"]
+    if taught and not any(each.group for each in taught):
+        raise UserError(
+            "data.answer_per=group needs groups, such as patients, and the source states none. Name "
+            "their column in data.group_column, capture them from file names with "
+            "data.group_pattern, or use {group} in data.layout. Or set data.answer_per=image."
+        )
+
+
+def check_one_label(examples: list[Example]) -> None:
+    """Raises UserError if a group, which is to have one answer, has several labels in one split."""
+    by_group = defaultdict[tuple[str, str], dict[object, Example]](dict)
+    for each in examples:
+        if each.group and each.label is not None:
+            label = float(each.label) if isinstance(each.label, Measurement) else each.label
+            by_group[each.group, each.split].setdefault(label, each)
+    if mixed := {group: own for (group, _), own in sorted(by_group.items()) if len(own) > 1}:
+        group, own = next(iter(mixed.items()))
+        labels = some((f"{each.label or 'none'} for {each.name}" for each in own.values()), 3)
+        others = f" So do {some(list(mixed)[1:])}." if len(mixed) > 1 else ""
+        raise UserError(
+            f"data.answer_per=group needs one label for each group, but the group {group} has "
+            f"different labels: {labels}.{others} Give every photo its group's label, as with "
+            "data.corrections; or state smaller groups; or set data.answer_per=image."
+        )
 
 
 def _add_subjects(listing: ExampleTable, data: Data, for_training: bool) -> None:

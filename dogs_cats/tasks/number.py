@@ -10,7 +10,7 @@ import numpy as np
 from dogs_cats.base.text import are_numbers, number_text, without_exponent
 from dogs_cats.tasks import metrics, widths
 from dogs_cats.tasks.charts import Chart, Scatter
-from dogs_cats.tasks.scores import MetricScores, figure
+from dogs_cats.tasks.scores import MetricScores, figure, without_usual_unit
 from dogs_cats.tasks.task import Task
 from dogs_cats.tasks.widths import Widths
 
@@ -79,7 +79,8 @@ class NumberScores(MetricScores):
 
     def saved(self) -> dict[str, Any]:
         own = {"metrics": self.metrics, "guessing": self.guessing}
-        return {"count": self.count, **self.metrics, **own}
+        count = without_usual_unit([("count", self.count), ("counted", self.counted)])
+        return {**count, **self.metrics, **own}
 
     def details(self) -> list[str]:
         if not self.guessing:

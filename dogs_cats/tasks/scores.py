@@ -1,8 +1,8 @@
 """How good predictions are, and how to say so."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from dogs_cats.base.text import number_text
 
@@ -41,6 +41,11 @@ class Scores:
     accuracy: float
     balanced_accuracy: float
     log_loss: float
+    counted: str = field(default="images", kw_only=True)
+    """What `count` is of: images, or groups that have one answer each."""
+
+    def of_groups(self) -> Self:
+        return replace(self, counted="groups")
 
     def figures(self) -> dict[str, float]:
         """By their keys, the most telling first."""
@@ -48,7 +53,7 @@ class Scores:
 
     def saved(self) -> dict[str, Any]:
         """As JSON files hold them. A figure that these images leave undefined is null."""
-        found = asdict(self) | self.figures()
+        found = asdict(self, dict_factory=without_usual_unit) | self.figures()
         return {key: _defined(value) for key, value in found.items()}
 
     def _worth_a_line(self) -> list[str]:
@@ -59,7 +64,7 @@ class Scores:
     def line(self, title: str) -> str:
         values = self.figures()
         parts = (f"{figure(k).name} {figure(k).text(values[k])}" for k in self._worth_a_line())
-        return f"{title}: {', '.join(parts)} ({self.count:,} images)"
+        return f"{title}: {', '.join(parts)} ({self.count:,} {self.counted})"
 
     def columns(self) -> dict[str, list[str]]:
         """Its own part of the table of classes: by heading, a cell for each."""
@@ -82,6 +87,11 @@ class MetricScores(Scores):
         if name not in vars(self).get("metrics", {}):
             raise AttributeError(name)
         return self.metrics[name]
+
+
+def without_usual_unit(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A `dict_factory`. Files say what was counted only if that is not images."""
+    return {name: value for name, value in fields if name != "counted" or value != "images"}
 
 
 def _defined(value: Any) -> Any:

@@ -66,10 +66,14 @@ def _gathered(whole: Request) -> Outcome:
             f"The folds in {run} do not hold out each image once, as one of them was trained on "
             "other images. Delete that fold's folder, or add --restart."
         )
-    predictions = (held_out.probabilities, held_out.labels)
-    memory = remembering.of_run(run)
-    fair = HeldOut.joined(memory.fair_parts(held_out))
-    task = evidence.covering_new_groups(whole.records.task.tuned(*predictions), fair)
+    memory, task = remembering.of_run(run), whole.records.task
+    if task.pooling:
+        photos = replace(held_out, pooled=None)
+        fair_photos = HeldOut.joined(memory.fair_parts(photos))
+        task, held_out = results.pooled(task, photos, fair_photos, whole)
+    else:
+        task = task.tuned(held_out.probabilities, held_out.labels)
+    task = evidence.covering_new_groups(task, HeldOut.joined(memory.fair_parts(held_out)))
     blend = Folds(members, 1.0, task)
     familiar = Familiarity.load(run.folds[0].familiar, blend.watcher)
     if familiar is None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from dogs_cats.base import messages
 from dogs_cats.config import Phase
-from dogs_cats.evaluation import calibration, selecting
+from dogs_cats.evaluation import by_group, calibration
 from dogs_cats.models import pretrained
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import Cascade, RunPredictor
@@ -54,12 +54,12 @@ def run(job: Job) -> None:
         job.announce(candidate, Control(state.history))
         return
     labels, groups = splits["train"].labels, job.records.groups("train")
-    crossed = selecting.scores(job.records.task, fitted.out_of_fold, labels, groups)
-    scores = (
-        fitted.predictor.task.score(predictions, splits["validation"].labels)
-        if len(logits)
-        else crossed
-    )
+    task, subjects = job.records.task, splits["train"].subjects
+    scores = crossed = by_group.scores(task, fitted.out_of_fold, labels, groups, subjects)
+    if len(logits) and task.pooling:
+        scores = job.validation_scores(predictions)
+    elif len(logits):
+        scores = fitted.predictor.task.score(predictions, splits["validation"].labels)
     evaluation = Evaluation(progress.phase, progress.step, 0.0, scores, crossed)
     candidate = Candidate(fitted.predictor, evaluation, predictions, logits)
     job.announce(candidate, Control(state.history))

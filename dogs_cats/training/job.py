@@ -7,7 +7,7 @@ import numpy as np
 
 from dogs_cats.config import Config, Phase
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import calibration, selecting
+from dogs_cats.evaluation import by_group, calibration, selecting
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
@@ -15,6 +15,7 @@ from dogs_cats.predictors.images import Images
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
 from dogs_cats.tasks import class_weights
+from dogs_cats.tasks.scores import Scores
 from dogs_cats.training import checkpoints, selection, suggestions
 from dogs_cats.training.hooks import Control, Hook
 from dogs_cats.training.logs import MetricsFile, TensorBoard
@@ -91,15 +92,19 @@ class Job(Request):
 
         Those images score it too, so each is scored by a calibration on the others.
         """
-        split, groups = self.records.splits["validation"], self.records.groups("validation")
+        split = self.records.splits["validation"]
         task, progress = self.records.task, self.state.progress
         calibrated, judges = self.calibrated(phase, logits), suggestions.judges(split)
         predictions = calibrated.held_out
         tuned = task.tuned(predictions[judges], split.labels[judges])
         classifier = replace(raw, scale=calibrated.choice, task=tuned)
-        scores = selecting.scores(task, predictions, split.labels, groups)
+        scores = self.validation_scores(predictions)
         evaluation = Evaluation(progress.phase, progress.step, epoch, scores)
         return Candidate(classifier, evaluation, predictions, logits)
+
+    def validation_scores(self, predictions: np.ndarray) -> Scores:
+        split, groups = self.records.splits["validation"], self.records.groups("validation")
+        return by_group.scores(self.records.task, predictions, split.labels, groups, split.subjects)
 
     def announce(self, candidate: Candidate, control: Control) -> None:
         self.state.history.append(candidate.evaluation)

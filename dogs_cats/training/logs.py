@@ -13,6 +13,7 @@ from tensorboard.compat.proto import event_pb2
 
 from dogs_cats.base import messages
 from dogs_cats.data import tfrecord
+from dogs_cats.tasks.scores import without_usual_unit
 from dogs_cats.training.hooks import Control, Hook, Step, Throughput
 from dogs_cats.training.state import Evaluation
 
@@ -58,7 +59,8 @@ class MetricsFile(Hook):
             self._write({name: getattr(step, name) for name in names})
 
     def after_evaluation(self, evaluation: Evaluation, control: Control) -> None:
-        self._write({key: value for key, value in asdict(evaluation).items() if value is not None})
+        fields = asdict(evaluation, dict_factory=without_usual_unit)
+        self._write({key: value for key, value in fields.items() if value is not None})
 
 
 class MessageLog(Hook):

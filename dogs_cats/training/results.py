@@ -12,7 +12,7 @@ import numpy as np
 from dogs_cats.base import files, messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import evidence, headline, shortcuts
+from dogs_cats.evaluation import by_group, evidence, headline, shortcuts
 from dogs_cats.evaluation.evidence import Evidence
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
@@ -28,6 +28,8 @@ from dogs_cats.runs import outputs
 from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
 from dogs_cats.runtime import doctor
 from dogs_cats.tasks import class_weights
+from dogs_cats.tasks.pooling import Members
+from dogs_cats.tasks.task import Task
 from dogs_cats.training import memorising, recalibrating, recovery
 from dogs_cats.training.job import Request
 from dogs_cats.training.state import Candidate, RunState
@@ -116,7 +118,8 @@ def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
     }
     memory = memorising.of_phases(request, train, state)
     held_out = _held_out(records, state, best)
-    predictor, held_out, validation_only = _settled(best.predictor, held_out, memory, request)
+    settle = _settled_by_group if records.task.pooling else _settled
+    predictor, held_out, validation_only = settle(best.predictor, held_out, memory, request)
     memory = replace(memory, watcher=predictor.watcher.fingerprint)  # its features are the same
     if validation_only:
         memory = replace(memory, validation_chose=True)
@@ -171,6 +174,31 @@ def _settled(
     return replace(predictor, task=task), held_out, validation_only
 
 
+def _settled_by_group(
+    predictor: RunPredictor, photos: HeldOut, memory: Memory, request: Request
+) -> tuple[RunPredictor, HeldOut, bool]:
+    """As `_settled`. The pooling is calibrated, so the photos' own calibration can stay."""
+    records, is_own = request.records, request.records.manifest.own_validation
+
+    def on_chief() -> tuple[Task, HeldOut, bool]:
+        fair = memory.fair_parts(photos)
+        task, held_out = pooled(predictor.task, photos, HeldOut.joined(fair), request)
+        parts = _fair_parts(held_out, memory, records.doubts, is_own)
+        if validation_only := is_own and evidence.overrules(records.task, *parts):
+            task, held_out = pooled(predictor.task, photos, fair[0], request)
+            parts = memory.fair_parts(held_out)
+        groups = parts[0] if validation_only else HeldOut.joined(parts)
+        return evidence.covering_new_groups(task, groups), held_out, validation_only
+
+    task, held_out, validation_only = request.devices.hosts.from_chief(on_chief)
+    return replace(predictor, task=task), held_out, validation_only
+
+
+def pooled(task: Task, photos: HeldOut, fair: HeldOut, request: Request) -> tuple[Task, HeldOut]:
+    """`by_group.settled`, with the classes weighted as the run's are."""
+    return by_group.settled(task, photos, fair, _class_weights(request) is not None)
+
+
 def _class_weights(request: Request) -> np.ndarray | None:
     is_weighted = any(phase.class_weights for phase in request.config.phases)
     return class_weights.balanced(request.records.class_counts()) if is_weighted else None
@@ -184,12 +212,14 @@ def _held_out(records: Records, state: RunState, best: Candidate) -> HeldOut:
         is_head = best.evaluation.cross_validation is not None
         by_best = is_head and state.progress.out_of_fold_phase == best.evaluation.phase
         parts.append((train, state.out_of_fold, False, by_best))
+    subjects = np.concatenate([split.subjects for split, *_ in parts])
     return HeldOut(
         np.array([name for split, *_ in parts for name in split.names]),
         np.concatenate([split.labels for split, *_ in parts]),
         np.concatenate([predictions for _, predictions, *_ in parts]),
         np.concatenate([np.full(len(split), flag) for split, _, flag, _ in parts]),
         np.concatenate([np.full(len(split), flag) for split, *_, flag in parts]),
+        subjects=subjects if records.task.pooling else None,
     )
 
 
@@ -227,6 +257,9 @@ def _beats_prior(outcome: Outcome, lead: HeldOut, request: Request) -> bool:
     """Clearly so on the headline's images. Where those are few, the others may make it clear."""
     records, task, fair = request.records, request.records.task, outcome.fair
     taught, weights = records.splits["train"].labels, _class_weights(request)
+    if task.pooling:
+        taught = taught[Members.of(records.splits["train"].subjects).firsts]
+        weights = None if weights is None else class_weights.balanced(task.counts(taught))
     beats = partial(headline.beats_prior, task, taught=taught, class_weights=weights)
     if beats(lead) or (
         len(lead) < min(100, len(fair)) and beats(fair) and beats(lead, clearly=False)
@@ -297,8 +330,13 @@ def write_held_out(outcome: Outcome, run: RunFolder, reviewed: frozenset[str]) -
     outcome.held_out.save(run.held_out, outcome.fair_test)
     outcome.familiar.save(run.familiar)
     remembered = memorising.write(outcome.memory, outcome.reported, run)
-    heading = ("file", "label", "predicted", "probability")
-    ranked = outcome.held_out.suspects(outcome.predictor.task)
+    heading: tuple[str, ...] = ("file", "label", "predicted", "probability")
+    held_out = outcome.held_out
+    ranked: list[Any] = held_out.suspects(outcome.predictor.task)
+    if held_out.subjects is not None:  # every photo is listed, as a correction must reach them all
+        group_of = dict(zip(held_out.names.tolist(), held_out.subjects.tolist(), strict=True))
+        heading, ranked = (*heading, "group"), [(*row, group_of[row[0]]) for row in ranked]
+        ranked.sort(key=lambda row: (-row[3], row[4]))
     tables.write_file(run.suspects, [heading, *sorted(ranked, key=lambda row: row[0] in reviewed)])
     return [*outcome.model_files, run.held_out, run.familiar, *remembered, run.suspects]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import calibration
+from dogs_cats.evaluation import by_group, calibration
 from dogs_cats.evaluation.folds import Folds
 from dogs_cats.evaluation.selecting import Selection, select
 from dogs_cats.training import suggestions
@@ -33,8 +33,11 @@ def between_heads(new: np.ndarray, state: RunState, records: Records) -> np.ndar
     """The out-of-fold predictions to report, given a new head's, where those choose the phase."""
     if state.out_of_fold is None or records.splits["validation"]:
         return new
-    labels = records.splits["train"].labels
-    ours, theirs = (records.task.losses(each, labels) for each in (new, state.out_of_fold))
+    train = records.splits["train"]
+    ours, theirs = (
+        by_group.losses(records.task, each, train.labels, train.subjects)
+        for each in (new, state.out_of_fold)
+    )
     won = _won(Losses(True, ours, ours), Losses(True, theirs, theirs), state, records, "train")
     state.out_of_fold = np.where(won.held_out[:, None], new, state.out_of_fold)
     return state.out_of_fold
@@ -66,7 +69,7 @@ def _losses(candidate: Candidate, records: Records) -> Losses:
     recalibrated = calibration.calibrate(candidate.logits, labels, task, groups, usable=judges)
     both = candidate.predictions, recalibrated.held_out
     is_head = bool(candidate.evaluation.cross_validation)
-    return Losses(is_head, *(task.losses(each, labels) for each in both))
+    return Losses(is_head, *(by_group.losses(task, each, labels, split.subjects) for each in both))
 
 
 def _is_better(new: Losses, kept: Losses, among: np.ndarray) -> bool:

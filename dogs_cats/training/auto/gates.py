@@ -47,7 +47,7 @@ def route(small: FittedHead, sample: Sample, loss_left: float, most_share: float
     )
     unsure = threshold.held_out
     rows = np.union1d(np.flatnonzero(unsure), sample.spread_rows(_RANDOM_IMAGES, _EACH_CLASS))
-    return Routing(threshold.choice, unsure, rows)
+    return Routing(threshold.choice, unsure, sample.in_whole_groups(rows))
 
 
 def _threshold(entropy: np.ndarray, loss_left: float, most_share: float) -> float:

@@ -193,7 +193,7 @@ class _Search:
         out_of_fold = self._fitter.fit(plan, sample).out_of_fold
         self._clock.tried(self._work(plan))
         weights = sample.task.image_weights(job.class_weights(phase), sample.labels)
-        losses = sample.task.losses(out_of_fold, sample.labels) * weights / weights.mean()
+        losses = sample.losses(out_of_fold, bool(phase.class_weights)) * weights / weights.mean()
         unsure = self._route(plan.first_stage)[0] if plan.first_stage else 1.0
         # Every host goes by the chief's figures, and so takes the same steps.
         losses = self._agree(lambda: losses)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dogs_cats.base import messages, signals
-from dogs_cats.evaluation import calibration
+from dogs_cats.evaluation import by_group, calibration
 from dogs_cats.models.arithmetic import head_logits
 from dogs_cats.models.model import Arrays
 from dogs_cats.tasks.one_label import OneLabel
+from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
 from dogs_cats.training import suggestions
-from dogs_cats.training.heads import discriminant
+from dogs_cats.training.heads import discriminant, telling
 from dogs_cats.training.heads.regression import Block, Map, Regression, all_cores
 
 _BLOCK_ROWS = 1024
@@ -24,7 +25,7 @@ _FEWEST_PRODUCTS_TO_SHARE = 4e6  # with fewer, handing work to threads takes lon
 _PRIOR_WEIGHTS = (0.5, 1.0)  # the deviation of the logits that a prior alone gives
 _UNJUDGED_PRIOR_WEIGHT = 1.0  # for one image of each class, which cannot compare weights
 _LUCKY_NATS = 1.5  # what a meaningless prior saves of the summed log loss, about one time in twenty
-_GAIN_TO_CHANGE_KIND = 0.05  # the share of the log loss that a discriminant must save
+_GAIN_TO_CHANGE_KIND = 0.05  # the share of the log loss that another kind of head must save
 _ABSENT_SHARE = 1e-9  # of a class with no image to learn from
 Fit = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
@@ -37,11 +38,15 @@ class Setting(NamedTuple):
     """Zero if there is no prior, or if it does not help."""
     is_discriminant: bool = False
     """Linear discriminant analysis in place of logistic regression. It has no use for `c`."""
+    baseline: int | None = None
+    """If set, it learns from each group's telling photos alone. See `telling.picked`."""
 
     def __str__(self) -> str:
         if self.is_discriminant:
             return "linear discriminant analysis"
         start = ", starting from the class names" if self.prior_weight else ""
+        if self.baseline is not None:
+            start = ", learning from each group's most telling photos"
         return f"the regularisation: C = {self.c:g}{start}"
 
 
@@ -64,7 +69,7 @@ class Trial:
     def loss_to_choose_by(self, among: np.ndarray | bool = True) -> float:
         """`loss`, with a handicap, so that luck alone seldom replaces the plain regression."""
         loss, count = self.loss(among), np.count_nonzero(~np.isnan(self.losses) & among)
-        if self.setting.is_discriminant:
+        if self.setting.is_discriminant or self.setting.baseline is not None:
             return loss / (1 - _GAIN_TO_CHANGE_KIND)
         if self.setting.prior_weight and count:
             return loss + min(_LUCKY_NATS / count, loss / 2)
@@ -79,7 +84,7 @@ class Solution:
     out_of_fold_logits: np.ndarray
     learnable: np.ndarray
     """False for an image whose logits say nothing of the head: its class is in no other fold, or
-    its label is a model's suggestion."""
+    its label is a model's suggestion, or the head takes it to show nothing of its group's label."""
     learning_curve: list[tuple[int, float]]
     """Training images and the held-out log loss that they gave, for about half and for all."""
     trials: Sequence[Trial] = ()
@@ -111,6 +116,7 @@ def solve(
     final_learns_accepted: bool = True,
     prior: np.ndarray | None = None,
     try_discriminant: bool = False,
+    subjects: np.ndarray | None = None,
 ) -> Solution:
     """Chooses C by the calibrated log loss of out-of-fold predictions, then fits on everything.
 
@@ -120,10 +126,14 @@ def solve(
 
     With one label for each image, `class_weights` shift the logits and do not weight the fit: a
     head that separates all its training images is barely moved by their weights.
+
+    Given each image's group in `subjects`, heads are judged by their pooled answers for the groups.
     """
     accepted = np.zeros(len(labels), bool) if accepted is None else accepted
     with all_cores(features.size * len(task.classes) > _FEWEST_PRODUCTS_TO_SHARE) as spread:
-        data = _Features(features, labels, folds, accepted, task, class_weights, spread, prior)
+        data = _Features(
+            features, labels, folds, accepted, task, class_weights, spread, prior, subjects
+        )
         numbers, settings = list(data.rows), data.settings(sorted(c_values), try_discriminant)
         sizes = [data.teachers[rows].sum() for rows in data.rows.values()]
         enough = np.cumsum(sizes) >= _ENOUGH_TO_CHOOSE
@@ -166,7 +176,7 @@ def solve(
         curve.append((round(per_fold * (len(numbers) - 1)), losses[best]))
         logits = trials[best].logits if trials else data.out_of_fold(fits)
     head, heads = data.head(final), {fold: data.head(fit) for fold, fit in fits.items()}
-    return Solution(head, chosen, logits, data.learnable, curve, trials, heads)
+    return Solution(head, chosen, logits, data.judges(logits, chosen), curve, trials, heads)
 
 
 class _Features:
@@ -182,7 +192,9 @@ class _Features:
         class_weights: np.ndarray | None,
         spread: Map,
         prior: np.ndarray | None,
+        subjects: np.ndarray | None,
     ) -> None:
+        self._subjects = None if subjects is None else Members.of(subjects).numbers
         self._labels, self._task, self._map = labels, task, spread
         self._class_weights = class_weights
         self._weights = self._task.image_weights(class_weights, labels)
@@ -230,7 +242,9 @@ class _Features:
     def _block(self, features: np.ndarray, rows: np.ndarray) -> Block:
         signals.check()
         weights = np.ones(len(rows)) if self._shifts_to_balance else self._weights[rows]
-        return Block(features[rows] - self.centre, self._labels[rows], weights.astype(np.float32))
+        subjects = None if self._subjects is None else self._subjects[rows]
+        centred = features[rows] - self.centre
+        return Block(centred, self._labels[rows], weights.astype(np.float32), subjects)
 
     def settings(self, c_values: Sequence[float], try_discriminant: bool) -> list[Setting]:
         if self._only_prior_can_be_judged:
@@ -241,7 +255,28 @@ class _Features:
         sizes = int(self.teachers.sum()), len(self._task.classes)
         if try_discriminant and self._has_one_label and discriminant.is_worth_trying(*sizes):
             found.append(Setting(math.inf, is_discriminant=True))
-        return found
+        return found + [Setting(c, baseline=each) for each in self._baselines() for c in c_values]
+
+    def _baselines(self) -> list[int]:
+        """None unless classes are given to groups of several photos."""
+        if self._subjects is None or not self._task.has_confidence:
+            return []
+        members, blocks = Members.of(self._subjects), self._teaching.values()
+        if members.sizes.max() < 2:
+            return []
+        first = self._first_head([block for own in blocks for block in own], signals.check)
+        logits = self.out_of_fold(dict.fromkeys(self.rows, first))
+        return telling.baselines(self._task, logits, self._labels, members)
+
+    def _first_head(self, blocks: list[Block], on_step: Callable[[], object]) -> Fit:
+        return Regression(blocks, self._task, self._map).fit(telling.FIRST_C, on_step)
+
+    def judges(self, logits: np.ndarray, setting: Setting) -> np.ndarray:
+        """The images on which the `logits` of that setting can be calibrated."""
+        if setting.baseline is None or self._subjects is None:
+            return self.learnable
+        members = Members.of(self._subjects)
+        return self.learnable & telling.picked(logits, self._labels, members, setting.baseline)[0]
 
     def fits(
         self, folds: Sequence[int], settings: Sequence[Setting], advance: Callable[[int], None]
@@ -266,15 +301,18 @@ class _Features:
     def _fitted(
         self, blocks: list[Block], settings: Sequence[Setting], on_step: Callable[[], object]
     ) -> Iterator[Fit]:
-        kinds = groupby(settings, lambda setting: (setting.is_discriminant, setting.prior_weight))
-        for (is_discriminant, weight), alike in kinds:
+        kinds = groupby(settings, lambda s: (s.is_discriminant, s.prior_weight, s.baseline))
+        for (is_discriminant, weight, baseline), alike in kinds:
             if is_discriminant:
                 features = np.concatenate([block.features for block in blocks])
                 labels = np.concatenate([block.labels for block in blocks])
                 yield discriminant.fit(features, labels, len(self._task.classes))
                 continue
             prior = weight * self._prior if weight and self._prior is not None else None
-            regression = Regression(blocks, self._task, self._map, prior)
+            taught = blocks
+            if baseline is not None:
+                taught = telling.of_blocks(blocks, self._first_head(blocks, on_step), baseline)
+            regression = Regression(taught, self._task, self._map, prior)
             for setting in alike:
                 yield regression.fit(setting.c, on_step)
 
@@ -314,7 +352,8 @@ class _Features:
         return self._shifted(final, setting, scale, self.rows)
 
     def _needs_shift(self, setting: Setting) -> bool:
-        return setting.is_discriminant or self._shifts_to_balance
+        # With telling photos alone, it is the pooling that balances the classes.
+        return setting.is_discriminant or (self._shifts_to_balance and setting.baseline is None)
 
     def _scale(self, logits: np.ndarray, folds: Container[int]) -> float:
         usable = np.zeros(len(logits), bool)
@@ -356,8 +395,14 @@ class _Features:
         rows = np.concatenate([self.rows[fold] for fold in fits])
         rows, everything = rows[self.learnable[rows]], self.out_of_fold(fits)
         logits, labels = everything[rows], self._labels[rows]
-        scale = calibration.fit_scale(logits, labels, self._task, self._class_weights)
+        judges = self.judges(everything, setting)[rows]
+        scale = calibration.fit_scale(logits, labels, self._task, self._class_weights, judges)
         losses = np.full(len(self._labels), np.nan)
+        if self._subjects is not None:
+            predicted = calibration.probabilities(logits, scale, self._task)
+            pooled_by = self._subjects[rows], self._class_weights is not None
+            losses[rows] = by_group.losses(self._task, predicted, labels, *pooled_by)
+            return Trial(everything, losses, self._weights, setting)
         for part in _parts(np.arange(len(rows))):
             signals.check()
             predicted = calibration.probabilities(logits[part], scale, self._task)

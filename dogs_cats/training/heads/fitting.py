@@ -11,7 +11,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.config import FrozenFormat, Phase
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import calibration, splits
+from dogs_cats.evaluation import by_group, calibration, splits
 from dogs_cats.evaluation.folds import Folds
 from dogs_cats.evaluation.selecting import select
 from dogs_cats.models import foreign
@@ -20,6 +20,7 @@ from dogs_cats.models.model import Model
 from dogs_cats.predictors.cascade import RunPredictor
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.images import Images
+from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
 from dogs_cats.training import suggestions
 from dogs_cats.training.heads import cross_validation
@@ -39,6 +40,8 @@ class Sample:
     task: Task
     accepted: np.ndarray
     """Whether each label is a model's suggestion."""
+    subjects: np.ndarray | None = None
+    """Each image's group, if there is one answer for each."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,7 +52,8 @@ class Sample:
         _warn_of_rare_classes(job.records, fold_count, len(folds))
         train = job.records.splits["train"]
         accepted = suggestions.are_accepted(train)
-        return cls(job.train_images, train.labels, folds, job.records.task, accepted)
+        subjects = train.subjects if job.records.task.pooling else None
+        return cls(job.train_images, train.labels, folds, job.records.task, accepted, subjects)
 
     @property
     def teachers(self) -> np.ndarray:
@@ -67,16 +71,31 @@ class Sample:
 
     def take(self, rows: np.ndarray) -> "Sample":
         images, folds = self.images.take(rows), self.folds.take(rows)
-        return Sample(images, self.labels[rows], folds, self.task, self.accepted[rows])
+        subjects = None if self.subjects is None else self.subjects[rows]
+        return Sample(images, self.labels[rows], folds, self.task, self.accepted[rows], subjects)
+
+    def losses(self, predicted: np.ndarray, is_weighted: bool) -> np.ndarray:
+        """Each image's, or its share of its group's."""
+        return by_group.losses(self.task, predicted, self.labels, self.subjects, is_weighted)
+
+    def in_whole_groups(self, rows: np.ndarray) -> np.ndarray:
+        """`rows`, and the other photos that their answers are pooled from."""
+        if self.subjects is None:
+            return rows
+        return np.flatnonzero(np.isin(self.subjects, self.subjects[rows]))
 
     def spread_rows(self, count: int, each_class: int) -> np.ndarray:
         """Some of the `teachers`, at random. No fold is left out, however small it is."""
         rows = np.flatnonzero(self.teachers)
+        if self.subjects is not None:
+            members = Members.of(self.subjects[rows])
+            rows, count = rows[members.firsts], round(count / members.sizes.mean())
         strata, folds = self.task.strata(self.labels)[rows].tolist(), self.folds.numbers[rows]
         digests = self.images.take(rows).digests
         spread = splits.spread_rows(digests, strata, count, each_class)
         missing = np.setdiff1d(folds, folds[spread])
-        return rows[sorted([*spread, *(int((folds == fold).argmax()) for fold in missing)])]
+        places = sorted([*spread, *(int((folds == fold).argmax()) for fold in missing)])
+        return self.in_whole_groups(rows[places])
 
 
 def head_folds(records: Records, wanted: int, seed: int) -> Folds:
@@ -206,6 +225,7 @@ def solve(
                 final_learns_accepted=not job.records.splits["validation"],
                 prior=prior,
                 try_discriminant=stays_frozen and len(phase.c_values) > 1,
+                subjects=sample.subjects,
             )
             for features in by_width
         ]
@@ -240,11 +260,19 @@ def _by_other_folds(
     def predict(trial: Trial, own: np.ndarray) -> np.ndarray:
         if trial.logits is best.out_of_fold_logits:
             return trial.logits[own]
+        if sample.subjects is not None:  # one pooling is calibrated for all the folds
+            return _spread_like(trial.logits, best.out_of_fold_logits)[own]
         usable = best.learnable & ~own
         its = calibration.fit_scale(trial.logits, sample.labels, sample.task, class_weights, usable)
         return trial.logits[own] * (its / scale)
 
     return select(sample.folds, choose, predict).held_out
+
+
+def _spread_like(logits: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Moved and stretched to the mean and the deviation of `others`. No label has a say."""
+    ours, theirs = (each - each.mean(axis=0) for each in (logits, others))
+    return others.mean(axis=0) + ours * (theirs.std() / max(ours.std(), 1e-12))
 
 
 def _chosen_width(losses: list[float]) -> int:

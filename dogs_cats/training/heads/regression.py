@@ -32,6 +32,8 @@ class Block:
     labels: np.ndarray
     weights: np.ndarray
     """How much each row counts."""
+    subjects: np.ndarray | None = None
+    """Each row's group, if the labels are those of groups."""
 
 
 @contextmanager
