@@ -63,7 +63,7 @@ def test_the_pooling_follows_how_many_photos_show_the_label_and_is_calibrated(sh
     chosen = answers.selected(groups)
     assert chosen.choice.kind == kind
     right = (chosen.held_out.argmax(axis=1) == answers.labels).mean()
-    assert right > 0.7 and abs(chosen.held_out.max(axis=1).mean() - right) < 0.04
+    assert right > 0.72 and abs(chosen.held_out.max(axis=1).mean() - right) < 0.04
 
 
 def test_choosing_a_pooling_gains_nothing_on_noise():

@@ -17,7 +17,7 @@ from dogs_cats.tasks.scores import Scores
 from dogs_cats.tasks.task import Task
 
 _FEWEST_TO_CALIBRATE = 8  # groups; with fewer, only the kind of pooling is chosen
-_MOST_BASELINES = 2
+_MOST_BASELINES, _FOLDS = 2, 10
 _MOST_LOGITS, _FEWEST_SAMPLED = 100_000, 1000  # a sample of that size is enough to choose on
 _SHIFT_PENALTY, _LEAST_SCALE = 0.02, 1e-4
 _MOST_STEPS, _MOST_HALVINGS, _NEAR_ENOUGH = 30, 10, 1e-4
@@ -88,7 +88,9 @@ class Answers:
     def selected(self, together: Groups, usable: np.ndarray | None = None) -> Selection[Pooling]:
         """With a prediction for each group. `together` and `usable` have a row for each photo."""
         firsts = self.members.firsts
-        folds = Folds.of_groups(np.asarray(together)[firsts])
+        # Stratified, or a fold that is rich in one class would get a shift against that class.
+        names, strata = list(map(str, range(len(firsts)))), self.task.strata(self.labels)
+        folds = Folds.stratified(names, strata, np.asarray(together)[firsts], _FOLDS, seed=0)
         may_choose = np.ones(len(firsts), bool) if usable is None else usable[firsts]
         return select(
             folds, lambda among: self.best(among & may_choose), lambda one, own: self.by(one)[own]

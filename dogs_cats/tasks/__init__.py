@@ -112,4 +112,5 @@ def restored_scores(saved: Mapping[str, Any]) -> Scores:
     known: dict[str, Any] = {field.name: saved.get(field.name) for field in fields(kind)}
     if "metrics" in known:
         known["metrics"] = metrics
-    return kind(**known | {"counted": known["counted"] or "images"})
+    known["counted"] = saved.get("counted", "images")
+    return kind(**known)
