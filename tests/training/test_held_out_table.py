@@ -58,6 +58,18 @@ def test_each_photo_is_there_once_and_gives_the_headline(setting, source, train,
         assert column(answers(run, fold.name[-1]), "file") == held_out
 
 
+@pytest.mark.parametrize("fold", ["null", "all"])
+def test_answers_for_groups_have_a_row_for_each_group(fold, source, train, tmp_path):
+    settings = ("data.answer_per=group", f"data.fold={fold}", "data.folds=2")
+    assert train(f"data.source={source}", HEAD, GROUPED, *settings).status == 0
+    found, lead = answers(tmp_path / "run"), summary(tmp_path / "run")["headline"]
+    assert sorted(column(found, "group")) == sorted(f"p{n}" for n in range(30))
+    assert all(row["group"] == f"p{int(row['file'][:-4]) // 2}" for row in found)
+    own = answers(tmp_path / "run", lead["split"])
+    loss = metrics.log_loss(column(own, "truth"), np.array(column(own, "dog"), float))
+    assert (len(own), loss) == (lead["count"], pytest.approx(lead["log_loss"], rel=1e-4))
+
+
 def test_the_folds_are_those_that_the_head_was_fitted_by(source, train, tmp_path, monkeypatch):
     solve, used = cross_validation.solve, []
 
@@ -144,3 +156,16 @@ def test_unused_columns_are_named_when_the_records_are_reused_too(table, source,
         said = train(f"data.source={source / table}", HEAD, f"model_dir={tmp_path / name}").err
         assert "Columns not used: age, stage, weight." in said
     assert "Reusing the records" in said
+
+
+def test_unused_columns_of_parquet_files_are_named(command, tmp_path):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    table = {
+        "image": [{"bytes": jpeg(n), "path": f"{n}.jpg"} for n in range(12)],
+        "label": ["cat", "dog"] * 6,
+        "patient_id": [f"p{n % 6}" for n in range(12)],
+        "age": list(range(12)),
+    }
+    parquet.write_table(pyarrow.table(table), tmp_path / "train.parquet")
+    said = command("convert", tmp_path / "train.parquet", "--out", tmp_path / "records").err
+    assert "Columns not used: age." in said
