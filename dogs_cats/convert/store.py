@@ -260,7 +260,7 @@ def _select(listing: ExampleTable, data: Data, purpose: Purpose) -> list[Example
     if purpose == "submit":
         tests = [example for example in examples if example.split == "test"] or examples
         examples = [replace(example, split="test", label=None) for example in tests]
-        checks.check_ids(examples)
+        checks.check_ids(examples, data)
     else:
         checks.for_converting(listing, data)
     return sample(examples, data.max_images, data) if data.max_images else examples

@@ -26,14 +26,14 @@ class Difference:
     """New less old."""
     interval: tuple[float, float]
 
-    def verdict(self) -> str:
+    def verdict(self, unit: str = "images") -> str:
         (low, high), shown = self.interval, figure(self.metric)
         is_better = (high < 0) == (self.metric in metrics.LOWER_IS_BETTER)
         finding = f"{'better' if is_better else 'worse'}, beyond noise"
         return (
             f"{finding if low > 0 or high < 0 else 'within noise'}. Its {shown.name} differs by "
             f"{shown.text(self.difference, True)} (95% interval {shown.text(low, True)} to "
-            f"{shown.text(high, True)}) on the {self.count:,} images"
+            f"{shown.text(high, True)}) on the {self.count:,} {unit}"
         )
 
 

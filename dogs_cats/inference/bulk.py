@@ -1,11 +1,10 @@
-"""`dogs-cats predict`: files, folders and archives, to a table as they stream past."""
+"""`dogs-cats predict`: files, folders, archives and tables, to a table as they stream past."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,12 +13,12 @@ from rich.cells import cell_len
 from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
-from dogs_cats.data import images
-from dogs_cats.inference import inputs
+from dogs_cats.inference import inputs, photo_groups
+from dogs_cats.inference.inputs import Photo
 from dogs_cats.inference.map_folder import MapFolder
 from dogs_cats.inference.sorting import Sorter
-from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
-from dogs_cats.sources.files.archives import Explorer, Member
+from dogs_cats.inference.trained import Answer, TrainedRun, of_groups, predict_each
+from dogs_cats.sources.files.archives import Explorer
 from dogs_cats.tasks.task import Task
 
 _MOST_COLUMNS_ON_A_TERMINAL = 6
@@ -39,25 +38,28 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
     """Writes CSV to `out`, or an aligned table if that is a terminal."""
     encoding = run._encoding
     with Explorer() as explorer:
-        photos = inputs.find(paths, explorer, encoding, options.sort_into).photos
-        members = [photo.file for photo in photos]
-        if not members:
+        found = inputs.find(paths, explorer, encoding, options.sort_into)
+        if not (photos := found.photos):
             raise UserError(f"Found no images in {some(paths)}.")
+        first, groups = "file", None
+        if run.answer_per == "group":
+            first, (photos, groups) = "group", photo_groups.of_photos(found, run._folders[0])
         maps = None
         if options.explain:
+            members = [photo.file for photo in photos]
             maps = MapFolder(
                 options.explain, run, members, options.explain_class, options.sort_into
             )
         if options.familiarity:
             run._require_familiarity(with_shares=True)
         on_terminal = not isinstance(out, Path) and out.isatty()
-        answers = _answers(run, members, options, show_bar=not on_terminal)
+        answers = _answers(run, photos, groups, options, show_bar=not on_terminal)
         answers = itertools.chain([next(answers)], answers)  # any refusal comes before the heading
         extra = ["familiarity"] * options.familiarity + ["abstained"] * options.abstain
         task = run._loaded.predictor.task
-        if shared := sorted({"file", "label", *extra}.intersection(task.columns)):
+        if shared := sorted({first, "label", *extra}.intersection(task.columns)):
             messages.warn(f"Two columns are headed {shared[0]}, as a class has that name.")
-        heading = ["file", "label", *task.columns, *extra]
+        heading = [first, "label", *task.columns, *extra]
         rows = (
             [name, *task.row(a.labels, a.probabilities), *(getattr(a, key) for key in extra)]
             for name, a in answers
@@ -65,38 +67,66 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
         if isinstance(out, Path):
             tables.write_file(out, itertools.chain([heading], rows))
         elif on_terminal:
-            _write_aligned(out, heading, rows, task, max(cell_len(m.name) for m in members))
+            names = [first, *(groups or (photo.file.name for photo in photos))]
+            _write_aligned(out, heading, rows, task, max(map(cell_len, names)))
         else:
             tables.write(out, itertools.chain([heading], rows))
         if maps:
             maps.save()
 
 
-def _answers(
-    run: TrainedRun, members: list[Member], options: Options, show_bar: bool
-) -> Iterator[tuple[str, Answer]]:
-    sorter = Sorter(options.sort_into, run.classes) if options.sort_into else None
-    readers = ((m.name, partial(images.read_limited, m.size, m.read)) for m in members)
-    results = predict_each(run, readers, options.abstain, options.precision)
-    reasons: Counter[str] = Counter()
-    bar = messages.progress("Predicting", len(members)) if show_bar else nullcontext(lambda _: None)
+def _photo_results(
+    run: TrainedRun, photos: list[Photo], options: Options, show_bar: bool
+) -> Iterator[tuple[str, Answer | str]]:
+    """As `predict_each`. It ends in UserError if most of the photos are unreadable."""
+    readers, readable = ((photo.file.name, photo.read) for photo in photos), 0
+    bar = messages.progress("Predicting", len(photos)) if show_bar else nullcontext(lambda _: None)
     with bar as advance:
-        for member, (name, result) in zip(members, results, strict=True):
+        for name, result in predict_each(run, readers, options.abstain, options.precision):
             advance(1)
-            if isinstance(result, str):
-                messages.warn(f"Skipped {name}: {result}.")
-                continue
-            reason = "unfamiliar" if result.unfamiliar else result.abstained
-            reasons[reason] += 1
-            if sorter:
-                categories = list(map(run._loaded.predictor.task.category, result.labels))
-                sorter.add(name, member.read(), categories, reason)
+            if not isinstance(result, str):
+                readable += 1
             yield name, result
-    if reasons.total() < len(members) / 2:
+    if readable < len(photos) / 2:
         raise UserError(
-            f"Only {reasons.total():,} of the {len(members):,} files could be read as images. Mend "
+            f"Only {readable:,} of the {len(photos):,} files could be read as images. Mend "
             "or convert the others, or give the readable ones alone."
         )
+
+
+def _rows(
+    run: TrainedRun, photos: list[Photo], groups: list[str] | None, options: Options, show_bar: bool
+) -> Iterator[tuple[str, Answer | str, list[Photo]]]:
+    """For each photo or each group: its name, its answer or why it has none, and its photos."""
+    results = _photo_results(run, photos, options, show_bar)
+    if groups is None:
+        for photo, (name, result) in zip(photos, results, strict=True):
+            yield name, result, [photo]
+        return
+    every, readable = list(results), defaultdict(list)
+    for photo, group, (_, result) in zip(photos, groups, every, strict=True):
+        if not isinstance(result, str):
+            readable[group].append(photo)
+    for group, result in of_groups(run, every, groups, options.abstain, options.precision):
+        yield group, result, readable[group]
+
+
+def _answers(
+    run: TrainedRun, photos: list[Photo], groups: list[str] | None, options: Options, show_bar: bool
+) -> Iterator[tuple[str, Answer]]:
+    sorter = Sorter(options.sort_into, run.classes) if options.sort_into else None
+    reasons: Counter[str] = Counter()
+    for name, result, own in _rows(run, photos, groups, options, show_bar):
+        if isinstance(result, str):
+            messages.warn(f"Skipped {name}: {result}.")
+            continue
+        reason = "unfamiliar" if result.unfamiliar else result.abstained
+        reasons[reason] += 1
+        if sorter:
+            categories = list(map(run._loaded.predictor.task.category, result.labels))
+            for photo in own:
+                sorter.add(photo.file.name, photo.read(), categories, reason, result.group)
+        yield name, result
     if options.abstain:
         messages.say(
             f"Answered {reasons['']:,}; unsure of {reasons['unsure']:,}; "
@@ -123,7 +153,7 @@ def _write_aligned(
     heading[figures] = task.columns if few else ["probability"]
     longest = sorted(map(cell_len, task.classes))[-3 if task.multi_label else -1 :]
     least = 5 if task.has_confidence else 10
-    widths = [max(4, name_width), max(least, sum(longest) + len(longest) - 1)]
+    widths = [name_width, max(least, sum(longest) + len(longest) - 1)]
     widths += [max(least, cell_len(column)) for column in heading[2:]]
     out.write(tables.padded(heading, widths) + "\n")
     for row in rows:

@@ -17,15 +17,20 @@ Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
 
 
-def named(
-    given: Pictures, explorer: Explorer, encoding: str | None
-) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    """Each image's name, and the function that reads it."""
+def listed(given: Pictures) -> Iterable[Any]:
+    """One picture becomes a list of one."""
     if hasattr(given, "columns"):
         raise UserError('Give the data frame\'s column of paths, as in frame["file"].')
     is_one = isinstance(given, Picture) and getattr(given, "ndim", 3) in (2, 3)
     pictures: Any = [given] if is_one else given
-    for number, each in enumerate(pictures):
+    return pictures
+
+
+def named(
+    given: Pictures, explorer: Explorer, encoding: str | None
+) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    """Each image's name, and the function that reads it."""
+    for number, each in enumerate(listed(given)):
         if not isinstance(each, str | os.PathLike):
             yield f"Image {number}", partial(_encoded, each)
         elif found := inputs.find([os.fsdecode(each)], explorer, encoding).photos:

@@ -84,7 +84,7 @@ def of_source(
             watched = images.take(one_of_each)
             watch.see(watched, predictor.watcher.features(watched, extractor))
             watch.warn_if_unlike()
-        every = HeldOut.of_test(found, found.splits["test"].labels, predicted)
+        every = HeldOut.of_test(found, found.splits["test"].labels, predicted, task=task)
     unknown = {name: count for name, count in _label_counts(found).items() if name not in known}
     if unknown:
         listed = some([f"{name} ({count:,} images)" for name, count in unknown.items()], 10)
@@ -104,8 +104,9 @@ def of_source(
             f"--recall cannot be scored on {source}: only {len(fair):,} of its images are new to "
             "the model and its threshold. Give new images, or no source."
         )
+    total = f"{len(every.by_group()):,} {'groups' if task.pooling else 'images'}"
     raise UserError(
-        f"Only {len(fair):,} of these {len(every):,} images are new to the model, which is too few "
+        f"Only {len(fair):,} of these {total} are new to the model, which is too few "
         f"to score. {' '.join(fair.notes)} Give images that it has not seen, with labels from a "
         "person; or give no source, for the score on the images that the run held out."
     )
@@ -116,6 +117,12 @@ def labelled(
 ) -> Records:
     """`source`, as the first run reads it. Raises UserError if another run finds other labels."""
     given = load_config(None, overrides).with_data(source=source).data
+    units = {"group" if predictor.task.pooling else "image" for _, predictor in runs}
+    if "answer_per" in given.given_keys and units != {given.answer_per}:
+        raise UserError(
+            "data.answer_per is settled when a run is trained, and its score follows that. Leave the "
+            "setting out here, or train another run with it."
+        )
     found: list[tuple[Data, Records]] = []
     for run, predictor in runs:
         trained_on = run.read_config().data.resolved(pixel_range=predictor.main.pixel_range)
@@ -200,7 +207,8 @@ def on_classes(classes: Collection[str], every: HeldOut, found: Records, task: T
         sought = sought and sought._replace(number=int(columns[: sought.number].sum()))
         kept = tuple(compress(task.classes, columns))
         task = replace(task, classes=kept, thresholds=cuts, sought=sought)
-        every = replace(every, probabilities=every.probabilities[:, columns])
+        pooled = None if every.pooled is None else every.pooled[:, columns]
+        every = replace(every, probabilities=every.probabilities[:, columns], pooled=pooled)
     else:
         every, names = (
             every.where(np.array(list(map(bool, names)), bool)),

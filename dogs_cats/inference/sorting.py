@@ -47,8 +47,21 @@ class Sorter:
             self._folders[name] = own
             taken.add(own.casefold())
 
-    def add(self, file: str, content: bytes, labels: Sequence[str], reason: str) -> None:
-        """An image with a `reason`, `unsure` or `unfamiliar`, goes into that folder alone."""
+    def add(
+        self,
+        file: str,
+        content: bytes,
+        labels: Sequence[str],
+        reason: str,
+        group: str | None = None,
+    ) -> None:
+        """An image with a `reason`, `unsure` or `unfamiliar`, goes into that folder alone.
+
+        The copy's name starts with any `group`, since each group may have its own `front.jpg`.
+        """
+        name = Path(file).name
+        if group and not name.startswith(group):
+            name = f"{group}_{name}"
         folders = [reason] if reason else [self._folders.get(n, n) for n in labels] or [NO_LABEL]
         for path in self._earlier.get(len(content), ()):
             if path.parent.name not in folders and path.read_bytes() == content:
@@ -57,7 +70,7 @@ class Sorter:
                     f"{some(folders)}. Name a new folder, so that no image is under two answers."
                 )
         for folder in folders:
-            self._copy(Path(plain_name(Path(file).name)), content, self.folder / folder)
+            self._copy(Path(plain_name(name)), content, self.folder / folder)
 
     def _copy(self, name: Path, content: bytes, folder: Path) -> None:
         if folder.is_symlink() or folder.is_file():

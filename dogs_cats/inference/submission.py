@@ -1,6 +1,6 @@
 """Writing a competition's submission: as a run ends, or for `dogs-cats submit`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from dogs_cats.base import messages, tables
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, some
 from dogs_cats.config import Submission
-from dogs_cats.data.names import image_id
+from dogs_cats.data.names import image_id, plain
 from dogs_cats.data.records import Records
+from dogs_cats.inference import photo_groups
 from dogs_cats.kaggle import forms, sample
 from dogs_cats.predictors import loading
 from dogs_cats.predictors.blend import BlendScores
@@ -19,6 +20,8 @@ from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.predictor import Predictor
 from dogs_cats.runs import run_records
 from dogs_cats.runs.folder import RunFolder
+from dogs_cats.sources.files import locations
+from dogs_cats.tasks.pooling import Members
 
 UNNAMED_CLASSES = (
     "The records name no classes, so P(dog) could be upside down. A submission needs their names "
@@ -34,7 +37,7 @@ def of_run(
         why = "The source has no test images."
     elif not by.main.classes_named:
         why = UNNAMED_CLASSES
-    elif problem := forms.lack_of_ids(records):
+    elif problem := forms.lack_of_ids(records, by.task):
         why = problem
     else:
         write(run.submission, records, tested, by, settings)
@@ -57,9 +60,13 @@ def submit(
         if source
         else run_records.current(runs[0], pixel_range)
     )
-    if not forms.wanted(records):
+    task = loaded.predictor.task
+    if source and task.pooling:
+        records = _with_groups(records, source, photo_groups.Reading.of(runs[0]))
+    if not forms.wanted(records, task):
         raise UserError(
-            forms.lack_of_ids(records) or f"{runs[0]} has no test images. Give them with --source."
+            forms.lack_of_ids(records, task)
+            or f"{runs[0]} has no test images. Give them with --source."
         )
     predictor = _with_positive_class(loaded.predictor, runs)
     extractor = loading.start_extractor(config.runtime)
@@ -67,6 +74,16 @@ def submit(
     settings = config.submission.model_copy(update={"hard_labels": True} if hard_labels else {})
     write(out, records, predicted, predictor, settings)
     return records, loaded.blend_scores
+
+
+def _with_groups(records: Records, source: str, reading: photo_groups.Reading) -> Records:
+    """Where the run's own groups came from paths, those of another source do so in the same way."""
+    test, folder = records.splits["test"], locations.absolute(source)
+    if not all(groups := reading.in_paths([f"{folder}/{name}" for name in test.names])):
+        return records
+    pairs = zip(test.rows, photo_groups.one_spelling(groups), strict=True)
+    rows = [row._replace(group=group) for row, group in pairs]
+    return replace(records, splits=records.splits | {"test": replace(test, rows=rows)})
 
 
 def _with_positive_class(predictor: Predictor, runs: Sequence[RunFolder]) -> Predictor:
@@ -86,23 +103,37 @@ def write(
     path: Path, records: Records, predicted: np.ndarray, by: Predictor, settings: Submission
 ) -> None:
     """`predicted` has a row for each record of the test split."""
-    rows = dict(zip(map(image_id, records.splits["test"].names), predicted, strict=True))
-    if unreadable := records.unreadable("test"):
+    test = records.splits["test"]
+    names = list(test.names)
+    key_of: Callable[[str], str] = image_id
+    if pooling := by.task.pooling:  # each image has its group's answer
+        predicted = pooling.pool(by.task, predicted, test.subjects)
+        predicted = predicted[Members.of(test.subjects).numbers]
+    if by_group := forms.are_ids_groups(records, by.task):
+        names, key_of = test.subjects.tolist(), plain
+    rows = dict(zip(map(key_of, names), predicted, strict=True))
+    if (unreadable := records.unreadable("test")) and by_group:
+        messages.warn(
+            f"Unreadable test images play no part, and a group with no other gets "
+            f"{by.task.prior_name}: {some(unreadable)}."
+        )
+    elif unreadable:
         messages.warn(f"Unreadable test images get {by.task.prior_name}: {some(unreadable)}.")
-        rows |= {image_id(name): np.array(by.main.prior) for name in unreadable}
+        names += unreadable
     numbers = by.main.label_numbers or records.label_numbers
     if template := records.manifest.template:
         form = forms.of_sample(records, by.task, numbers, settings)
         id_column = template.get("id_column", 0)
         heading = template["columns"].split("\n")
-        ids = [(text, image_id(text)) for text in template["ids"].split("\n")]
+        ids = [(text, key_of(text)) for text in template["ids"].split("\n")]
     else:
         columns, form = forms.without_sample(by.task, numbers, settings)
         heading, id_column = ["id", *columns], 0
-        ids = [(key, key) for key in sorted(rows, key=natural_key)]
+        own = {name if by_group else image_id(name): key_of(name) for name in names}
+        ids = [(text, own[text]) for text in sorted(own, key=natural_key)]
 
     def line(text: str, key: str) -> list[object]:
-        cells = form.cells(rows[key])
+        cells = form.cells(rows[key] if key in rows else np.array(by.main.prior))
         return [*cells[:id_column], tables.Verbatim(text), *cells[id_column:]]
 
     tables.write_file(path, [heading, *(line(text, key) for text, key in ids)])

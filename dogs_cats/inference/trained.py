@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import statistics
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +16,11 @@ import numpy as np
 from dogs_cats.base import messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import core_count, parallel_map
+from dogs_cats.base.text import some
 from dogs_cats.data import images as cleaning
 from dogs_cats.evaluation import operating
 from dogs_cats.evaluation.headline import Scored
-from dogs_cats.inference import abstention, display, pictures, scoring
+from dogs_cats.inference import abstention, display, inputs, photo_groups, pictures, scoring
 from dogs_cats.inference.abstention import Reason, Threshold, Watch
 from dogs_cats.inference.heat_maps import Explainer, HeatMap
 from dogs_cats.inference.pictures import Pictures
@@ -31,6 +33,7 @@ from dogs_cats.runs import saved_evidence
 from dogs_cats.runs.folder import RunFolder, finished_run
 from dogs_cats.sources import frames
 from dogs_cats.sources.files.archives import Explorer
+from dogs_cats.sources.tables.table import plain_value
 from dogs_cats.tasks.scores import Scores
 
 _IMAGES_IN_HAND = 128
@@ -60,7 +63,7 @@ def load_run(path: str | Path | Sequence[str | Path], *others: str | Path) -> "T
 
 @dataclass(frozen=True)
 class Answer:
-    """What `TrainedRun.classify` says of one image."""
+    """What `TrainedRun.classify` says of one image, or of one group of them."""
 
     labels: tuple[str, ...]
     """The class, the grade or the number; or, of several labels, those that apply."""
@@ -76,6 +79,8 @@ class Answer:
     """Whether the image is unlike any that the model learned from. It needs no `abstain`."""
     doubts: tuple[str, ...] = ()
     """The run's `doubts`."""
+    group: str | None = None
+    """Its name, if the run gives one answer for each group."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,11 @@ class TrainedRun:
     def multi_label(self) -> bool:
         """Whether an image may have several labels, or none."""
         return self._loaded.predictor.task.multi_label
+
+    @property
+    def answer_per(self) -> str:
+        """`image`; or `group`, if the run gives one answer for all the photos of a subject."""
+        return "group" if self._loaded.predictor.task.pooling else "image"
 
     @property
     def can_abstain(self) -> bool:
@@ -141,15 +151,17 @@ class TrainedRun:
         """
         return TrainedRun(self._folders, self._loaded.with_recall(name, share))
 
-    def predict(self, images: Pictures) -> np.ndarray:
+    def predict(self, images: Pictures, groups: Iterable[object] | None = None) -> np.ndarray:
         """Calibrated probabilities, with a row for each image and a column for each class.
 
         A run of numbers has one column, which is the number.
 
         Args:
             images: One image or many. An image is a path, a file's bytes, a Pillow image, or a
-                uint8 array of [height, width] or [height, width, channels]. A folder, an archive or
-                a pattern stands for its images, in the order that `table` gives.
+                uint8 array of [height, width] or [height, width, channels]. A folder, an archive, a
+                table or a pattern stands for its images, in the order that `table` gives.
+            groups: For a run that answers per group: each image's group. A row is then a group, in
+                the order of their first images. If None, a table or the paths must give the groups.
 
         Raises:
             UserError: An image is unreadable.
@@ -159,7 +171,7 @@ class TrainedRun:
             array([[1., 0.],
                    [0., 1.]])
         """
-        rows = [answer.probabilities for answer in self.classify(images)]
+        rows = [answer.probabilities for answer in self.classify(images, groups=groups)]
         return np.array(rows).reshape(-1, len(self.classes))
 
     def classify(
@@ -167,40 +179,52 @@ class TrainedRun:
         images: Pictures,
         abstain: bool = False,
         precision: float | None = None,
+        groups: Iterable[object] | None = None,
     ) -> list[Answer]:
-        """An `Answer` for each image, with its labels and its probabilities.
+        """An `Answer` for each image or group, with its labels and its probabilities.
 
         Args:
             images: As for `predict`.
             abstain: Mark images that are unlike the training images, and answers that are unsure.
             precision: With `abstain`, the share of unmarked answers to get right. Where that
                 cannot be promised, all are marked. None is 0.95 where it can be, else no promise.
+            groups: As for `predict`.
 
         Example:
             >>> load_run("runs/demo").classify("photos/dog/0.jpg")[0].labels
             ('dog',)
         """
-        with self._named(images) as named:
-            return [
-                _readable(*each)
-                for each in _counting(predict_each(self, named, abstain, precision))
-            ]
+        with self._grouped(images, groups) as (named, own):
+            results = predict_each(self, named, abstain, precision)
+            if own is not None:
+                checked = ((name, _readable(name, result)) for name, result in results)
+                results = of_groups(self, checked, own, abstain, precision)
+            return [_readable(*each) for each in _counting(results, self.answer_per)]
 
-    def table(self, images: Pictures) -> dict[str, list[Any]]:
+    def table(
+        self, images: Pictures, groups: Iterable[object] | None = None
+    ) -> dict[str, list[Any]]:
         """The columns that `dogs-cats predict` writes, ready to make a data frame of.
 
         Args:
             images: As for `predict`. Unreadable ones are skipped, with a warning.
+            groups: As for `predict`.
 
         Example:
             >>> load_run("runs/demo").table("photos")["label"]
             ['cat', 'dog']
         """
         task, rows = self._loaded.predictor.task, []
-        if len(set(heading := ["file", "label", *task.columns])) < len(heading):
-            raise UserError("A class is named `file` or `label`, as a column is. Use `classify`.")
-        with self._named(images) as named:
-            for name, answer in _counting(predict_each(self, named)):
+        first = "group" if task.pooling else "file"
+        if len(set(heading := [first, "label", *task.columns])) < len(heading):
+            raise UserError(
+                f"A class is named `{first}` or `label`, as a column is. Use `classify`."
+            )
+        with self._grouped(images, groups) as (named, own):
+            results = predict_each(self, named)
+            if own is not None:
+                results = of_groups(self, results, own)
+            for name, answer in _counting(results, self.answer_per):
                 if isinstance(answer, str):
                     messages.warn(f"Skipped {name}: {answer}.")
                 else:
@@ -354,6 +378,34 @@ class TrainedRun:
         with Explorer() as explorer:
             yield pictures.named(images, explorer, self._encoding)
 
+    @contextmanager
+    def _grouped(
+        self, images: Pictures, groups: Iterable[object] | None
+    ) -> Iterator[tuple[Iterable[tuple[str, Callable[[], bytes]]], list[str] | None]]:
+        """As `_named`, with each image's group if the run answers per group."""
+        if self.answer_per == "image":
+            if groups is not None:
+                raise UserError("`groups` needs a run that was trained with data.answer_per=group.")
+            with self._named(images) as named:
+                yield named, None
+        elif groups is not None:
+            with self._named(images) as named:
+                every = list(named)
+                yield every, _group_names(groups, len(every))
+        else:
+            paths = list(pictures.listed(images))
+            if not all(isinstance(each, str | os.PathLike) for each in paths):
+                raise UserError(
+                    "This run gives one answer for each group of photos. Pass `groups`, with each "
+                    'image\'s group, as in groups=["ann", "ann", "bob"].'
+                )
+            with Explorer() as explorer:
+                found = inputs.find(list(map(os.fsdecode, paths)), explorer, self._encoding)
+                if not found.photos:
+                    raise UserError(f"Found no images in {some(paths)}.")
+                photos, own = photo_groups.of_photos(found, self._folders[0])
+                yield [(photo.file.name, photo.read) for photo in photos], own
+
     @cached_property
     def _encoding(self) -> str | None:
         return self._folders[0].read_config().data.encoding
@@ -397,8 +449,72 @@ def predict_each(
         watch.warn_if_unlike()
 
 
-def _counting(results: Iterable[tuple[str, Answer | str]]) -> Iterator[tuple[str, Answer | str]]:
-    """Passes them on, and then says how many images were unfamiliar."""
+def of_groups(
+    run: TrainedRun,
+    results: Iterable[tuple[str, Answer | str]],
+    groups: Sequence[str],
+    abstain: bool = False,
+    precision: float | None = None,
+) -> Iterator[tuple[str, Answer | str]]:
+    """Each group's answer, or why it has none, from what `predict_each` gives for its photos."""
+    readable: dict[str, list[Answer]] = {group: [] for group in groups}
+    incomplete = set()
+    for group, (name, result) in zip(groups, results, strict=True):
+        if isinstance(result, str):
+            messages.warn(f"Skipped {name}, of the group {group}: {result}.")
+            incomplete.add(group)
+        else:
+            readable[group].append(result)
+    for group, own in readable.items():
+        if not own:
+            yield group, "none of its photos can be read"
+            continue
+        answer = replace(pooled(run, own, abstain, precision), group=group)
+        if abstain and group in incomplete:  # the photo that is lost may be the one that tells
+            answer = replace(answer, abstained=answer.abstained or "unsure")
+        yield group, answer
+
+
+def pooled(
+    run: TrainedRun, photos: Sequence[Answer], abstain: bool, precision: float | None
+) -> Answer:
+    """One answer from those for a group's photos. It is unfamiliar if half of them or more are."""
+    task = run._loaded.predictor.task
+    assert task.pooling
+    each = np.array([photo.probabilities for photo in photos])
+    predicted = task.pooling.pool(task, each, [0] * len(photos))
+    is_unfamiliar = 2 * sum(photo.unfamiliar for photo in photos) >= len(photos)
+    shares = [photo.familiarity for photo in photos if photo.familiarity is not None]
+    reason: Reason = ""
+    if abstain:
+        share = np.zeros(1) if is_unfamiliar else np.ones(1)
+        (reason,) = run._threshold(precision).reasons(task, predicted, share)
+    return Answer(
+        task.names(task.decide(predicted)[0]),
+        predicted[0],
+        reason,
+        task.interval(predicted[0]),
+        statistics.median_low(shares) if shares else None,
+        is_unfamiliar,
+        run.doubts,
+    )
+
+
+def _group_names(groups: Iterable[object], count: int) -> list[str]:
+    """One name alone is the group of all `count` images."""
+    given = [groups] * count if isinstance(groups, str) else list(groups)
+    if len(given) != count:
+        raise UserError(f"There are {count:,} images, but {len(given):,} `groups`. Give one each.")
+    names = [plain_value(str(group).strip()) for group in given]
+    if blank := [n for n, name in enumerate(names) if name in ("", "None", "nan", "<NA>")]:
+        raise UserError(f"`groups` has no value at the positions {some(blank)}. Fill them in.")
+    return photo_groups.one_spelling(names)
+
+
+def _counting(
+    results: Iterable[tuple[str, Answer | str]], unit: str
+) -> Iterator[tuple[str, Answer | str]]:
+    """Passes them on, and then says how many were unfamiliar. Each is for one `unit`."""
     flags = []
     for name, answer in results:
         if not isinstance(answer, str):
@@ -406,7 +522,7 @@ def _counting(results: Iterable[tuple[str, Answer | str]]) -> Iterator[tuple[str
         yield name, answer
     if any(flags):
         messages.say(
-            f"{sum(flags):,} of {len(flags):,} images are unfamiliar: unlike any that the model "
+            f"{sum(flags):,} of {len(flags):,} {unit}s are unfamiliar: unlike any that the model "
             "learned from. `classify` marks them."
         )
 

@@ -13,7 +13,7 @@ import numpy as np
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import are_numbers, natural_key, some
 from dogs_cats.config import Submission
-from dogs_cats.data.names import NO_IDS, class_name, image_id, is_number
+from dogs_cats.data.names import NO_IDS, class_name, image_id, is_number, plain
 from dogs_cats.data.records import Records
 from dogs_cats.kaggle import sample
 from dogs_cats.tasks import metrics
@@ -68,14 +68,31 @@ def _number(task: Task) -> Form:
     return Form(lambda row: task.decide(row[None]).tolist())
 
 
-def wanted(records: Records) -> bool:
+def wanted(records: Records, task: Task | None = None) -> bool:
     """Whether the test split makes a submission: its images must each have an id of their own."""
-    return bool(records.splits["test"].names) and not lack_of_ids(records)
+    return bool(records.splits["test"].names) and not lack_of_ids(records, task)
 
 
-def lack_of_ids(records: Records) -> str | None:
-    """What is wrong with the test images' ids, and the remedy."""
-    names = records.splits["test"].names
+def are_ids_groups(records: Records, task: Task) -> bool:
+    """With one answer for each group they are, unless the sample lists the test images themselves."""
+    if not task.pooling or not (template := records.manifest.template):
+        return bool(task.pooling)
+    test, theirs = records.splits["test"], template["ids"].split("\n")
+    are_images = set(map(image_id, theirs)) >= set(map(image_id, test.names))
+    return not are_images or set(map(plain, theirs)) == set(map(plain, test.subjects.tolist()))
+
+
+def lack_of_ids(records: Records, task: Task | None = None) -> str | None:
+    """What is wrong with the test images' ids, and the remedy. `task` replaces the records' own."""
+    names, task = records.splits["test"].names, task or records.task
+    if task.pooling and (alone := [r.name for r in records.splits["test"].rows if not r.group]):
+        return (
+            f"With data.answer_per=group a submission answers for groups, but {len(alone):,} test "
+            f"images have none: {some(alone, 3)}. Give them groups as the training images have: in "
+            "a table with the same column, or by data.group_pattern or `{group}` in data.layout."
+        )
+    if are_ids_groups(records, task):
+        return None
     if records.manifest.ids_made_up:
         return NO_IDS
     uses = Counter(map(image_id, names))
@@ -95,7 +112,7 @@ def check(records: Records) -> None:
         if records.manifest.classes_named:
             of_sample(records, records.task, records.label_numbers, Submission())
         else:
-            _check_ids(records, template)
+            _check_ids(records, records.task, template)
 
 
 def is_followed(submission: Path, records: Records) -> bool:
@@ -108,9 +125,17 @@ def is_followed(submission: Path, records: Records) -> bool:
     )
 
 
-def _check_ids(records: Records, template: dict[str, Any]) -> None:
-    ours = set(map(image_id, [*records.splits["test"].names, *records.unreadable("test")]))
-    theirs = set(map(image_id, template["ids"].split("\n")))
+def _check_ids(records: Records, task: Task, template: dict[str, Any]) -> None:
+    test, unreadable = records.splits["test"], records.unreadable("test")
+    if are_ids_groups(records, task):
+        groups = {plain(group): group for group in test.subjects.tolist()}
+        ours = set(groups.values())
+        theirs = {groups.get(plain(text), text) for text in template["ids"].split("\n")}
+        if len(theirs - ours) <= len(unreadable):  # an unreadable image's group is not known
+            theirs &= ours
+    else:
+        ours = set(map(image_id, [*test.names, *unreadable]))
+        theirs = set(map(image_id, template["ids"].split("\n")))
     gaps = {"have no test image": theirs - ours, "are not in it": ours - theirs}
     if problems := [
         f"{len(ids):,} ids {what} ({some(sorted(ids, key=natural_key))})"
@@ -232,7 +257,7 @@ def _class_of(text: str, classes: Sequence[str], numbers: dict[str, int]) -> int
 def of_sample(records: Records, task: Task, numbers: dict[str, int], settings: Submission) -> Form:
     """Raises UserError if the sample has other ids, or asks for what these classes cannot give."""
     template = records.manifest.template or {}
-    _check_ids(records, template)
+    _check_ids(records, task, template)
     file, columns = template["file"], template["columns"].split("\n")
     del columns[template.get("id_column", 0)]
     classes, cells = task.classes, template.get("cells", [])

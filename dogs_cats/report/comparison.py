@@ -1,7 +1,7 @@
 """Runs side by side."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,11 @@ from dogs_cats.runs import overwriting, remembering
 from dogs_cats.runs.folder import RunFolder, finished_run
 from dogs_cats.sources import spelling
 from dogs_cats.tasks.charts import cell
+from dogs_cats.tasks.pooling import Pooling
 from dogs_cats.tasks.scores import figure
 from dogs_cats.tasks.task import Task
+
+_PLAIN_MEAN = "The run that answers per image is scored by group too, by the mean over its photos."
 
 
 def side_by_side(paths: Sequence[str]) -> list[str]:
@@ -48,11 +51,12 @@ def side_by_side(paths: Sequence[str]) -> list[str]:
     for key in dict.fromkeys(key for each in figures for key in each):
         cells = (figure(key).text(each[key]) if key in each else "-" for each in figures)
         rows.append([f"{title} {figure(key).name}", *cells])
-    rows.append([f"{title} images", *(f"{each.count if each else 0:,}" for each in scores)])
+    judged = [tasks.restored(each["classes"], each).untuned() for each in summaries]
+    units = " or ".join(dict.fromkeys(map(_unit, judged)))
+    rows.append([f"{title} {units}", *(f"{each.count if each else 0:,}" for each in scores)])
     rows.append(["steps", *(f"{summary['steps']:,}" for summary in summaries)])
 
     held_out = list(map(remembering.fair_predictions, folders))
-    judged = [tasks.restored(each["classes"], each).untuned() for each in summaries]
     verdicts = [
         f"{paths[n]} against {paths[0]}: {_verdict(held_out[0], held_out[n], judged[0], judged[n])}"
         for n in range(1, len(paths))
@@ -63,18 +67,39 @@ def side_by_side(paths: Sequence[str]) -> list[str]:
     return [*tables.aligned(rows), "", *verdicts]
 
 
+def _unit(task: Task) -> str:
+    return "groups" if task.pooling else "images"
+
+
+def _for_groups(task: Task) -> Task:
+    return replace(task, pooling=task.pooling or Pooling())
+
+
+def _by_group(own: HeldOut, task: Task) -> HeldOut:
+    """A run that answers per image gets a row for each of the groups that its source states."""
+    if task.pooling:
+        return own
+    stated = own.images["stated_group"]
+    groups = np.where(stated != 0, stated, own.images["digest"])
+    return replace(own, subjects=groups).with_pooled(_for_groups(task)).by_group()
+
+
 def _verdict(old: HeldOut, new: HeldOut, old_task: Task, new_task: Task) -> str:
+    unit, note = _unit(new_task), ""
+    if unit != _unit(old_task):
+        old, new = _by_group(old, old_task), _by_group(new, new_task)
+        unit, note = "groups", f" {_PLAIN_MEAN} Its own scores above are by image."
     old, new = shared_rows([old, new])
     is_alike = (type(old_task), old_task.classes) == (type(new_task), new_task.classes)
     if not is_alike or len(old) < paired.FEWEST_IMAGES:
         return (
-            "they hold out different images or classes, so the scores above cannot be compared, and "
+            f"they hold out different {unit} or classes, so the scores above cannot be compared, and "
             "the difference cannot be tested. Test both on new images, with --on SOURCE."
         )
     found = paired.difference(Scored(old, old_task), Scored(new, new_task))
     if not np.isfinite(found.difference):
         return f"{found.metric} is not defined on the images that both held out. Use --on SOURCE."
-    return f"{found.verdict()} that both held out."
+    return f"{found.verdict(unit)} that both held out.{note}"
 
 
 def on_source(
@@ -84,39 +109,52 @@ def on_source(
     folders = [finished_run(path) for path in paths]
     models = [loading.load([folder]).predictor for folder in folders]
     _require_comparable(folders[1], *models)
-    config = folders[1].read_config()
+    judged = [model.task for model in models]
+    if is_mixed := _unit(judged[0]) != _unit(judged[1]):
+        judged = list(map(_for_groups, judged))
+    config, unit = folders[1].read_config(), _unit(judged[1])
     out = out or (Path() if folders[1].address else folders[1].path) / "changed_answers.csv"
     inputs = [source, *overwriting.read_for(load_config(None, overrides).data)]
     with overwriting.guarded(out, folders, inputs), cache.holding():
         extractor = loading.start_extractor(config.runtime)
-        found = scoring.labelled([(folders[n], models[n]) for n in (1, 0)], source, overrides)
+        # The first says how to read the source, so it must be one that knows the groups.
+        order = (0, 1) if is_mixed and models[0].task.pooling else (1, 0)
+        found = scoring.labelled([(folders[n], models[n]) for n in order], source, overrides)
         known = [scoring.known_classes(found, model.task, source) for model in models]
         shared, images = set(known[0]) & set(known[1]), Images.of_split(found, "test")
         memories = list(map(remembering.of_run, folders))
         predicted = (model.probabilities(images, extractor) for model in models)
-        every = (HeldOut.of_test(found, found.splits["test"].labels, each) for each in predicted)
+        every = (
+            HeldOut.of_test(found, found.splits["test"].labels, each, task=task)
+            for each, task in zip(predicted, judged, strict=True)
+        )
         fair = [
             recognising.unseen_of(each, images, memories, models[0], extractor, "one of the models")
             for each in every
         ]
-        old, new = (scoring.on_classes(shared, fair[n], found, models[n].task) for n in (0, 1))
+        old, new = (scoring.on_classes(shared, fair[n], found, judged[n]) for n in (0, 1))
         if not shared or len(new.predictions) < paired.FEWEST_IMAGES:
             raise UserError(
-                f"{source} has too few images that are new to both runs, and of classes that both "
+                f"{source} has too few {unit} that are new to both runs, and of classes that both "
                 f"have. {' '.join(fair[1].notes)} Give at least {paired.FEWEST_IMAGES}."
             )
         truth = list(map(found.task.names, fair[1].labels))
         answers = [_answers(models[n].task, fair[n], found.classes) for n in (0, 1)]
+        first, names = "file", fair[1].names
+        if fair[1].subjects is not None:
+            first, names = "group", fair[1].subjects
         changed = [
             (name, *map("|".join, (label, before, after)))
-            for name, label, before, after in zip(fair[1].names, truth, *answers, strict=True)
+            for name, label, before, after in zip(names, truth, *answers, strict=True)
             if set(before) != set(after)
         ]
-        tables.write_file(out, [("file", "label", "old", "new"), *changed])
+        tables.write_file(out, [(first, "label", "old", "new"), *changed])
 
     result, notes = paired.difference(old, new), list(fair[1].notes)
     if not np.isfinite(result.difference):
         raise UserError(f"{result.metric} is not defined on {source}. Give images of more classes.")
+    if is_mixed:
+        notes.append(_PLAIN_MEAN)
     if others := [name for name in found.classes if name not in shared]:
         notes.append(f"The scores leave out {some(others)}, as only classes of both runs count.")
     doubts = list(dict.fromkeys([*old.doubts, *new.doubts]))
@@ -128,10 +166,10 @@ def on_source(
         [name, f"{own['count']:,}", *(cell(v, ".1%") for v in own["recall"])]
         for name, own in each_class.items()
     ]
-    heading, shown = ["Class", "Images", "Old recall", "New recall"], figure(result.metric)
+    heading, shown = ["Class", unit.capitalize(), "Old recall", "New recall"], figure(result.metric)
     lines = [
         *(f"{p}: {shown.name} {shown.text(s)}" for p, s in zip(paths, result.scores, strict=True)),
-        f"{paths[1]} against {paths[0]}: {result.verdict()} that are new to both.",
+        f"{paths[1]} against {paths[0]}: {result.verdict(unit)} that are new to both.",
         *(f"  {line}" for line in [*notes, *(f"Doubt: {doubt}" for doubt in doubts)]),
         *(["", *tables.aligned([heading, *rows]), ""] if rows else []),
         f"{len(changed):,} answers changed: {out}",

@@ -38,6 +38,10 @@ _PLAIN_HEADINGS = ("label", "labels", "")  # a table may have no heading
 def for_submitting(trained_on: Data, given: Data) -> Data:
     """A submission answers every image, whatever its class or group."""
     data = _with_meaning(trained_on, given).resolved(group_pattern=None, corrections=None)
+    if trained_on.answer_per == "group":
+        rules = [rule.as_settings() for rule in trained_on.layout or ()]
+        column = trained_on.group_column or _column_in(rules, "group_column")
+        data = data.resolved(group_pattern=trained_on.group_pattern, group_column=column)
     rename = {name: name for name in data.rename or ()}
     return data.resolved(rename=rename or None, exclude=None)
 

@@ -31,7 +31,7 @@ def for_training(listing: ExampleTable, data: Data) -> None:
 def for_converting(listing: ExampleTable, data: Data) -> None:
     """As `for_training`, but `data.target` may still be left open."""
     check_classes(listing.examples, listing.label_advice)
-    check_ids(listing.examples)
+    check_ids(listing.examples, data)
     tested = {each.label for each in listing.examples if each.split == "test"}
     # Test images with no label, or all with one placeholder, are there to be submitted.
     if listing.ids_made_up and (None in tested or len(tested) == 1 or listing.template):
@@ -96,7 +96,9 @@ def check_classes(examples: list[Example], advice: str = "") -> None:
         )
 
 
-def check_ids(examples: Iterable[Example]) -> None:
+def check_ids(examples: Iterable[Example], data: Data) -> None:
+    if data.answer_per == "group":  # then the ids are groups, and each may have its own 1.jpg
+        return
     names = [each.name for each in examples if each.split == "test" and each.label is None]
     for repeated, count in Counter(map(image_id, names)).most_common(1):
         if count > 1:

@@ -27,7 +27,7 @@ def add(listing: ExampleTable, data: Data, for_training: bool) -> None:
         searched = (
             {name: name for name in files} if subjects.is_for_paths(data.group_pattern) else files
         )
-        _fill(listing, {name: _captured(data.group_pattern, searched[name]) for name in files})
+        _fill(listing, {name: captured(data.group_pattern, searched[name]) for name in files})
     _spell_alike(listing)
     if for_training:
         _check_stated(listing, data)
@@ -143,7 +143,7 @@ def check_pattern(examples: list[Example], data: Data) -> None:
         )
 
 
-def _captured(pattern: str, file: str) -> str:
+def captured(pattern: str, file: str) -> str:
     """The first capture that took part, so that a pattern may have alternatives.
 
     A file whose capture is empty is a group by itself.

@@ -95,6 +95,11 @@ def export(
             f"{white:g} is white."
         )
     lines = list(dict.fromkeys([*lines, *(f"Doubt: {doubt}" for doubt in run.doubts)]))
+    if whole.pooling_lines:
+        lines.append(
+            "It answers for each photo, but that score is for groups. To pool, as its metadata says too:"
+        )
+        lines += [f"  {line}" for line in whole.pooling_lines]
     checked_on = f"{len(samples.check)} {samples.described} images"
     return Exported(size / 1e6, 1000 * seconds, checked_on, agreed, lines)
 

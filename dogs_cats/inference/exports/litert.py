@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
 from dogs_cats.data import centre_crop
-from dogs_cats.inference.exports import litert_int8, litert_metadata
+from dogs_cats.inference.exports import litert_int8, litert_metadata, pooling_recipe
 from dogs_cats.inference.exports.graph import Graph
 from dogs_cats.inference.exports.whole_run import Options, WholeRun
 from dogs_cats.models.model_fn import with_int64
@@ -35,6 +35,7 @@ def write(whole: WholeRun, path: Path, options: Options) -> None:
         litert_metadata.LABELS: whole.task.classes,
         "thresholds.txt": whole.task.exported_thresholds,
         "doubts.txt": whole.doubts,
+        pooling_recipe.FILE_NAME: whole.pooling_lines,
     }
     with zipfile.ZipFile(content, "a") as associated:  # LiteRT's way to carry files
         for name, lines in lists.items():

@@ -1,5 +1,6 @@
 """An export's held-out score: the run's, or its own if it does not answer exactly as the run does."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -52,7 +53,7 @@ def of_file(
     try:
         scored, title = _held_out(run)
         with cache.holding():
-            rows, images = _images_of(run, scored, title)
+            rows, images, owners = _images_of(run, scored, title)
     except UserError as error:
         return [f"This file has no score of its own, and the run's may not hold for it. {error}"]
     task, held_out, answers = scored.task, scored.predictions.where(rows), []
@@ -63,6 +64,8 @@ def of_file(
             advance(1)
     found = np.vstack(answers).astype(np.float64)
     wanted = whole.predictor.probabilities(images, extractor)
+    if pooling := whole.task.pooling:
+        found, wanted = (pooling.pool(whole.task, each, owners) for each in (found, wanted))
     logits = task.logits_of(held_out.probabilities) + task.logits_of(found) - task.logits_of(wanted)
     moved = replace(held_out, probabilities=task.floored(task.link(logits)))
     is_estimate = title not in (TITLES["test"], TITLES["validation"])
@@ -97,8 +100,11 @@ def _held_out(run: TrainedRun) -> tuple[Scored, str]:
     return replace(scored, task=replace(scored.task, sought=None)), title
 
 
-def _images_of(run: TrainedRun, scored: Scored, title: str) -> tuple[np.ndarray, Images]:
-    """A sample of the scored images: their rows, and the images from the run's records."""
+def _images_of(run: TrainedRun, scored: Scored, title: str) -> tuple[np.ndarray, Images, list[int]]:
+    """A sample of the scored rows; their images, from the run's records; and each image's row.
+
+    A group's row has all its photos.
+    """
     records = run_records.own(run._folders[0])
     splits = ["test"] if title == TITLES["test"] else ["train", "validation"]
     places = {
@@ -110,5 +116,13 @@ def _images_of(run: TrainedRun, scored: Scored, title: str) -> tuple[np.ndarray,
         raise UserError("Some of the run's held-out images are gone from its source.")
     own = [places[name] for name in scored.predictions.names.tolist()]
     digests = [split.digests[row] for split, row in own]
-    rows = np.array(spread_rows(digests, [0] * len(own), _MOST_IMAGES, 0))
-    return rows, Images.loose([own[n][0].read(own[n][1]) for n in rows], lasting=True)
+    photos = [[place] for place in own]
+    if scored.task.pooling:
+        by_group = defaultdict(list)
+        for split, row in places.values():
+            by_group[split, split.subjects[row]].append((split, row))
+        photos = [by_group[split, split.subjects[row]] for split, row in own]
+    most = max(1, _MOST_IMAGES * len(photos) // sum(map(len, photos)))
+    rows = spread_rows(digests, [0] * len(own), most, 0)
+    images = Images.loose([split.read(row) for n in rows for split, row in photos[n]], lasting=True)
+    return np.array(rows), images, [n for n in rows for _ in photos[n]]

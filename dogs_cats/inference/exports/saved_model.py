@@ -10,7 +10,7 @@ import tensorflow as tf
 from dogs_cats.data import augmentation
 from dogs_cats.data.centre_crop import Crop, centre_box
 from dogs_cats.data.images import UnreadableImageError
-from dogs_cats.inference.exports import cleaning
+from dogs_cats.inference.exports import cleaning, pooling_recipe
 from dogs_cats.inference.exports.graph import Graph
 from dogs_cats.inference.exports.whole_run import Options, WholeRun
 from dogs_cats.models.model_fn import with_int64
@@ -65,10 +65,12 @@ def write(whole: WholeRun, path: Path, options: Options) -> None:
         return with_int64(whole.outputs(graph, clean)) | {"class_names": names}
 
     tf.saved_model.save(graph.module, str(path), {"serving_default": serve})
-    if whole.doubts:
-        extra = path / "assets.extra"  # TensorFlow's place for files that the graph does not read
-        extra.mkdir()
-        (extra / "doubts.txt").write_text("".join(f"{each}\n" for each in whole.doubts), "utf-8")
+    extra = path / "assets.extra"  # TensorFlow's place for files that the graph does not read
+    texts = {"doubts.txt": whole.doubts, pooling_recipe.FILE_NAME: whole.pooling_lines}
+    for name, lines in texts.items():
+        if lines:
+            extra.mkdir(exist_ok=True)
+            (extra / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
 def load(path: Path) -> Callable[[bytes], dict[str, np.ndarray]]:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from dogs_cats.data.centre_crop import Crop
 from dogs_cats.evaluation import calibration
+from dogs_cats.inference.exports import pooling_recipe
 from dogs_cats.predictors.blend import Blend
 from dogs_cats.predictors.cascade import Cascade, RunPredictor
 from dogs_cats.predictors.classifier import Classifier
@@ -103,6 +104,11 @@ class WholeRun:
         return replace(self, predictor=_in_float32(self.predictor))
 
     @property
+    def pooling_lines(self) -> list[str]:
+        """How to get a group's answer from its photos' outputs, if the run answers per group."""
+        return pooling_recipe.lines(self.task, self.least_confidence)
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What a file says of itself, in values that JSON can hold."""
         view = self.predictor.watcher.views[0]
@@ -116,6 +122,8 @@ class WholeRun:
         }
         if thresholds := self.task.exported_thresholds:
             found["thresholds"] = thresholds
+        if lines := self.pooling_lines:
+            found["pooling"] = "\n".join(lines)
         return found
 
     def outputs(self, backend: Backend, images: Any, has_float64: bool = True) -> dict[str, Any]:

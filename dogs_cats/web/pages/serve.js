@@ -1,4 +1,5 @@
 // The page on which a person tries a run: each photo is sent alone, and gets a card.
+// For a run that answers per group, the photos of one drop are sent together, and share a card.
 
 import { byId, count, element, fetchJson } from "./common.js";
 
@@ -26,22 +27,23 @@ function figure(src, caption) {
 
 function described(answer) {
   const isNumber = !answer.probabilities, written = (value) => value.toLocaleString("en", { useGrouping: "min2", maximumFractionDigits: 20 });
-  const labels = isNumber ? written(answer.label) : answer.labels.join(", ") || "no label", { seen, map, map_of: mapOf } = answer.pictures;
+  const labels = isNumber ? written(answer.label) : answer.labels.join(", ") || "no label";
   return [
     element("h2", {}, answer.abstained ? `No answer (its guess: ${labels})` : labels),
     answer.abstained ? element("p", { className: "warning" }, WHY[answer.abstained]) : "",
-    element("div", { className: "pair" }, figure(seen, "The photo"), map && figure(map, `Evidence for ${mapOf}`)),
+    ...(answer.photos ?? [answer]).map(({ pictures: { seen, map, map_of: mapOf } }) =>
+      element("div", { className: "pair" }, figure(seen, "The photo"), map && figure(map, `Evidence for ${mapOf}`))),
     isNumber ? element("p", {}, `90% interval: ${written(answer.low)} to ${written(answer.high)}`) : shares(answer),
     answer.doubts ? element("p", { className: "note" }, "These figures are in doubt: see the top of the page.") : "",
   ];
 }
 
-function introduction({ run, classes, multi_label: several, target, abstains, precision }) {
+function introduction({ run, classes, multi_label: several, target, abstains, precision, answer_per: unit }) {
   const promise = precision ? `and aims to get ${+(100 * precision).toFixed(2)}% of the rest right` : "but its held-out photos cannot promise how many of the rest are right";
   const more = classes.length > 12 ? ` and ${count(classes.length - 12)} more` : "";
   const ofNumbers = target === "number";
   return [
-    `${run} gives a photo ${ofNumbers ? "a number" : `${several ? "any" : "one"} of: ${classes.slice(0, 12).join(", ")}${more}`}.`,
+    `${run} gives ${unit === "group" ? "the photos that you drop together, as one subject," : "a photo"} ${ofNumbers ? "a number" : `${several ? "any" : "one"} of: ${classes.slice(0, 12).join(", ")}${more}`}.`,
     abstains ? `It abstains when a photo is unfamiliar${ofNumbers ? "" : ` or it is unsure, ${promise}`}.` : "It never abstains.",
   ].join(" ");
 }
@@ -55,31 +57,37 @@ async function showAbout() {
   return about;
 }
 
-async function answerFor(file) {
+async function answerFor(files) {
   const most = (await showAbout())?.max_body_bytes;
-  if (file.size > most) throw new Error(`The file is over the limit of ${most / 2 ** 20} MiB.`);
-  await file.arrayBuffer().catch(() => Promise.reject(new Error(UNREADABLE)));
+  const size = files.reduce((sum, file) => sum + file.size, 0);
+  if (size > most) throw new Error(`${files[1] ? "Together, the files are" : "The file is"} over the limit of ${most / 2 ** 20} MiB.`);
   const body = new FormData();
-  body.append("file", file);
+  for (const file of files) {
+    await file.arrayBuffer().catch(() => Promise.reject(new Error(UNREADABLE)));
+    body.append("file", file);
+  }
   return (await fetchJson("predict?maps=true", { method: "POST", body })).predictions[0];
 }
 
-function fill(card, file, isFollowed) {
+function fill(card, files, isFollowed) {
   function show(...parts) {
-    card.replaceChildren(element("p", { className: "note" }, file.name), ...parts);
+    card.replaceChildren(element("p", { className: "note" }, files.map((file) => file.name).join(", ")), ...parts);
     if (isFollowed) card.scrollIntoView({ block: "nearest" });
   }
-  const again = element("button", { onclick: () => fill(card, file, true) }, "Try again");
+  const again = element("button", { onclick: () => fill(card, files, true) }, "Try again");
   show(element("p", {}, "Working…"));
   queue = queue
-    .then(async () => show(...described(await answerFor(file))))
+    .then(async () => show(...described(await answerFor(files))))
     .catch((error) => show(element("p", { className: "failure", role: "alert" }, error.message), again));
 }
 
-function classify(files) {
-  const cards = [...files].map(() => element("article"));
+async function classify(dropped) {
+  const files = [...dropped]; // the list is emptied after its event
+  const isOneSubject = files.length > 1 && (await showAbout())?.answer_per === "group";
+  const subjects = isOneSubject ? [files] : files.map((file) => [file]);
+  const cards = subjects.map(() => element("article"));
   byId("results").prepend(...cards);
-  cards.forEach((card, n) => fill(card, files[n], n === 0));
+  cards.forEach((card, n) => fill(card, subjects[n], n === 0));
 }
 
 byId("choose").onclick = () => byId("files").click();

@@ -82,7 +82,9 @@ def application(
         return await asyncio.wrap_future(one_at_a_time.submit(model.cleaned, upload))
 
     async def predictions(uploads: Sequence[Upload]) -> list[Prediction]:
-        results = await asyncio.wrap_future(batcher.submit([await made_small(u) for u in uploads]))
+        subject = object()
+        small = [await made_small(upload._replace(subject=subject)) for upload in uploads]
+        results = await asyncio.wrap_future(batcher.submit(small))
         pairs = zip(uploads, results, strict=True)
         if faults := [f"{u.name} is unreadable: {r}." for u, r in pairs if isinstance(r, str)]:
             raise UserError(" ".join(faults))
@@ -95,7 +97,8 @@ def application(
             _check_count(len(values))
             named = ((f"{form}[{n}]", value) for n, value in enumerate(values))
             uploads = [Upload(name, tf_serving.decoded(name, value)) for name, value in named]
-            return JSONResponse(tf_serving.reply(form, await predictions(uploads)))
+            found = await predictions(uploads)
+            return JSONResponse(tf_serving.reply(form, found[:1] if model.task.pooling else found))
 
     async def status(request: Request) -> JSONResponse:
         _check_model(request)
@@ -115,7 +118,8 @@ def application(
         with admitted():
             uploads = [Upload(name, content, maps) for name, content in await _files(request)]
             found = zip(uploads, await predictions(uploads), strict=True)
-            return JSONResponse({"predictions": [{"file": u.name} | each for u, each in found]})
+            named = [{"file": u.name} | each for u, each in found]
+            return JSONResponse({"predictions": [_as_one(named)] if model.task.pooling else named})
 
     @app.get("/about")
     async def about() -> dict[str, Any]:
@@ -124,6 +128,7 @@ def application(
             "classes": model.run.classes,
             "multi_label": model.run.multi_label,
             "target": model.task.target,
+            "answer_per": model.run.answer_per,
             "abstains": model.abstains,
             "precision": promised_precision(model.run, model.precision) if model.abstains else None,
             "doubts": model.run.doubts,
@@ -131,6 +136,13 @@ def application(
         }
 
     return app
+
+
+def _as_one(photos: list[Prediction]) -> Prediction:
+    """A subject's prediction, which its photos share. `photos` lists what is each one's own."""
+    own = ("file", "pictures")
+    shared = {key: value for key, value in photos[0].items() if key not in own}
+    return shared | {"photos": [{key: each[key] for key in own if key in each} for each in photos]}
 
 
 def _check_model(request: Request) -> None:

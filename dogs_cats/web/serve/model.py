@@ -1,5 +1,6 @@
 """A run's answers, in the form that replies carry."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.data import images
-from dogs_cats.inference.trained import Answer, TrainedRun, predict_each
+from dogs_cats.inference.trained import Answer, TrainedRun, pooled, predict_each
 from dogs_cats.predictors.images import Images
 from dogs_cats.report import figures
 from dogs_cats.tasks.task import Task
@@ -22,6 +23,8 @@ class Upload(NamedTuple):
     """What an error calls it."""
     content: bytes
     with_map: bool = False
+    subject: object = None
+    """Shared by one request's photos. A run that answers per group pools them."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,30 @@ class ServedRun:
         return upload._replace(content=clean.encoded)
 
     def predict(self, uploads: Sequence[Upload]) -> list[Prediction | str]:
-        """For each, its prediction or why it is unreadable."""
+        """For each, its prediction or why it is unreadable. A subject's photos share theirs."""
         readers = ((each.name, partial(bytes, each.content)) for each in uploads)
-        answers = predict_each(self.run, readers, self.abstains, self.precision, as_a_set=False)
+        results = predict_each(self.run, readers, self.abstains, self.precision, as_a_set=False)
+        answers = [answer for _, answer in results]
+        if self.task.pooling:
+            answers = self._of_subjects(uploads, answers)
         return [
             answer if isinstance(answer, str) else self._prediction(upload, answer)
-            for upload, (_, answer) in zip(uploads, answers, strict=True)
+            for upload, answer in zip(uploads, answers, strict=True)
         ]
+
+    def _of_subjects(
+        self, uploads: Sequence[Upload], answers: list[Answer | str]
+    ) -> list[Answer | str]:
+        """Each readable photo gets its subject's answer."""
+        pairs, readable = list(zip(uploads, answers, strict=True)), defaultdict(list)
+        for upload, answer in pairs:
+            if not isinstance(answer, str):
+                readable[upload.subject].append(answer)
+        found = {
+            subject: pooled(self.run, own, self.abstains, self.precision)
+            for subject, own in readable.items()
+        }
+        return [own if isinstance(own, str) else found[upload.subject] for upload, own in pairs]
 
     def _prediction(self, upload: Upload, answer: Answer) -> Prediction:
         classes, outputs = self.run.classes, self.task.outputs(answer.probabilities[None])

@@ -117,7 +117,8 @@ function showStatus(text, isFailure = false) {
 
 function introduce() {
   const limit = about.marks_unfamiliar ? "" : " It answers even for a photo of something else.";
-  byId("introduction").textContent = INTRODUCTIONS[about.target] + limit;
+  const alone = about.pooling ? " It was made to judge several photos of a subject together, so its answer for one photo is less reliable than it looks." : "";
+  byId("introduction").textContent = INTRODUCTIONS[about.target] + limit + alone;
   const names = about.target === "number" ? [] : about.class_names;
   const listed = names.slice(0, MOST_CLASSES_LISTED);
   if (names.length > listed.length) listed.push(`and ${(names.length - listed.length).toLocaleString("en")} more`);
