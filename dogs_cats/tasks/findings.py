@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -57,14 +58,15 @@ class Finding:
     evidence: np.ndarray
     """For each place, in log odds. Above zero, the place speaks for the finding."""
     probability: float
-    """That the whole photo has it."""
+    """That the whole photo has it. Of a number, roughly the share of labels that are lower."""
 
 
 def of_places(task: Task, logits: np.ndarray, predicted: np.ndarray, name: str | None) -> Finding:
     """From one photo's [rows, columns, outputs], and its prediction. `name` chooses a class."""
     if not task.has_confidence:
         above_typical = logits[..., 0] - np.median(logits)
-        return Finding("a higher number", _LOG_ODDS_PER_DEVIATION * above_typical, 1.0)
+        rank = NormalDist().cdf(task.logits_of(predicted[None]).item())
+        return Finding("a higher number", _LOG_ODDS_PER_DEVIATION * above_typical, rank)
     if name is None and isinstance(task, Grade):
         evidence = np.logaddexp.reduce(logits[..., 1:], axis=-1) - logits[..., 0]
         return Finding(f"a grade above {task.classes[0]}", evidence, 1 - float(predicted[0]))
