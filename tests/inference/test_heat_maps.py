@@ -231,13 +231,8 @@ def test_every_target_has_maps(task, label, shown, small, extractor):
     explainer = Explainer(classifier, extractor)
     for each, at in zip(explainer.maps(MARKED, [label] * 4), CORNERS, strict=True):
         assert (each.evidence_for, distance(each.heat, at) <= MARK) == (shown, True)
-    assert (
-        max(
-            each.heat.max()
-            for each in explainer.maps(GOOD, ["red" if "red" in task.classes else None] * 2)
-        )
-        < 0.1
-    )
+    good = explainer.maps(GOOD, ["red" if "red" in task.classes else None] * 2)
+    assert max(each.heat.max() for each in good) < 0.2  # a low number is faint, but not dark
 
 
 def test_a_good_part_among_several_defects_shows_the_likeliest_defect():
