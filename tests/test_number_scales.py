@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import HEAD, summary
+from helpers import HEAD, summary, write_tree
 from test_grades_and_numbers import STEPS, price, reddened, source
 from test_using_numbers import exported
 
@@ -88,3 +88,24 @@ def test_an_interval_that_the_test_images_break_is_widened(train, tmp_path):
     low, high = np.array([each.interval for each in answers]).T
     true = np.array(list(map(price, SHARES))) + 100
     assert ((low <= true) & (true <= high)).mean() > 0.8
+
+
+def test_a_house_of_several_photos_is_priced_on_a_log_scale(train, tmp_path):
+    seeds = sorted(range(240), key=lambda seed: reddened(seed)[1])
+    rows = (
+        f"{seed}.jpg,{skewed(reddened(seeds[n - n % 3])[1])},house{n // 3}\n"
+        for n, seed in enumerate(seeds)
+    )
+    files = {f"{seed}.jpg": reddened(seed)[0] for seed in seeds}
+    folder = write_tree(
+        tmp_path / "in", files | {"labels.csv": "file,label,house\n" + "".join(rows)}
+    )
+    by_house = ("data.group_column=house", "data.answer_per=group")
+    result = train(f"data.source={folder}", "data.target=number", HEAD, *by_house)
+    assert result.status == 0, result.err
+    found = summary(tmp_path / "run")
+    assert found["task"]["log_scale"] and found["task"]["pooling"]
+    assert found["headline"]["mae"] < found["headline"]["guessing"]["mae"] / 3
+    table = np.genfromtxt(tmp_path / "run" / "held_out.csv", delimiter=",", names=True)
+    held = (table["low"] <= table["truth"]) & (table["truth"] <= table["high"])
+    assert len(table) == 80 and table["low"].min() > 0 and 0.85 < held.mean() < 1

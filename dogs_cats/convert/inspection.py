@@ -11,7 +11,7 @@ from typing import Any
 from dogs_cats.base import messages, signals, tables, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.parallel import parallel_map
-from dogs_cats.base.text import are_numbers, have_fractions, natural_key
+from dogs_cats.base.text import are_numbers, have_fractions, natural_key, number_text
 from dogs_cats.config import Data
 from dogs_cats.convert import cleaning, contact_sheet, image_table
 from dogs_cats.evaluation import splits
@@ -61,7 +61,8 @@ class Inspection:
         title = "Classes"
         if self.label_range:
             count, (low, high) = self.count - self.unlabelled, self.label_range
-            title, labels = f"{count:,} numbers, from {low:.10g} to {high:.10g}", []
+            ends = " to ".join(number_text(end, high - low or None) for end in (low, high))
+            title, labels = f"{count:,} numbers, from {ends}", []
         rows = [
             [label, *(f"{own.get(label, 0):,}" for own in self.splits.values())] for label in labels
         ]
