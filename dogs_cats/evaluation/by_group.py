@@ -43,7 +43,8 @@ class Answers:
         """Each kind of pooling, with the groups' logits by it. No label has a say in them."""
         logits, kinds = self.task.logits_of(self.predicted.astype(float)), [Pooling()]
         if self.members.sizes.max(initial=0) > 1:
-            kinds.append(Pooling("max"))
+            if self.task.multi_label or len(self.task.classes) != 2:  # of two, one is the baseline
+                kinds.append(Pooling("max"))
             if isinstance(self.task, OneLabel):  # most photos of any group look like the baseline
                 counts = self.task.counts(logits.argmax(axis=1))
                 commonest = np.argsort(-counts, kind="stable")[:_MOST_BASELINES]

@@ -48,6 +48,7 @@ def steps_for(commands, task, held_out, curve=(), **facts):
         class_counts=lambda: task.counts(held_out.labels),
         task=task,
         reviewed=(),
+        labelled=SimpleNamespace(labels=held_out.labels, subjects=range(len(held_out)), rows=()),
     )
     found = {"finished": True, "beats_prior": True, "headline": {"count": len(held_out)}}
     found |= {"cross_validation": {"count": len(held_out)}} | facts

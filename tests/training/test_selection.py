@@ -42,6 +42,8 @@ def draw(seed, count):
 
 
 class Split(SimpleNamespace):
+    subjects = None
+
     def __len__(self):
         return len(self.labels)
 
