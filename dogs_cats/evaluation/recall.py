@@ -53,7 +53,7 @@ def promising(task: Task, evidence: Evidence | None, name: str, share: float) ->
     before, after = ((scores[~has] >= cut).sum() for cut in (1, least))
     messages.say(
         f"Answering {name} {how}, for a recall of {share:g}. That gives false alarms on {after:,} "
-        f"of the {(~has).sum():,} held-out images that are not {name} "
+        f"of the {(~has).sum():,} held-out {'groups' if task.pooling else 'images'} that are not {name} "
         f"({after / max(1, (~has).sum()):.1%}), against {before:,} without --recall."
     )
     return seeking

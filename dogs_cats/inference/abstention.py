@@ -142,13 +142,14 @@ class _BrokenPromiseError(_NoPromiseError):
 
 
 def _promised(task: Task, evidence: Evidence | None, precision: float) -> Threshold:
+    unit = "groups" if task.pooling else "images"
     if evidence and evidence.doubts:
         raise _NoPromiseError(f"A run that is in doubt promises no precision. {evidence.doubts[0]}")
     if not evidence or not (held_out := evidence.held_out):
-        raise _too_few(0, precision, None)
+        raise _too_few(0, unit, precision, None)
     curve = selective.Curve.of(task, held_out.probabilities, held_out.labels, held_out.groups)
     if (level := curve.last_level(precision)) is None:
-        raise _too_few(len(held_out), precision, max(curve.promises(), default=None))
+        raise _too_few(len(held_out), unit, precision, max(curve.promises(), default=None))
     answered, least = curve.answered[level], float(curve.confidence[level])
     if breach := evidence.breach(precision, partial(_sure_and_right, task, least - _ROUNDING)):
         raise _BrokenPromiseError(
@@ -157,7 +158,7 @@ def _promised(task: Task, evidence: Evidence | None, precision: float) -> Thresh
         )
     messages.say(
         f"Answering from a confidence of {least:.3f}, for a precision of {precision:g}. Of "
-        f"{len(held_out):,} held-out images that answers {answered / len(held_out):.0%}, with "
+        f"{len(held_out):,} held-out {unit} that answers {answered / len(held_out):.0%}, with "
         f"{curve.right[level] / answered:.1%} right."
     )
     return Threshold(least - _ROUNDING, precision)
@@ -169,10 +170,10 @@ def _sure_and_right(task: Task, least: float, part: HeldOut) -> tuple[np.ndarray
     return sure, task.are_right(answers, part.labels)
 
 
-def _too_few(count: int, precision: float, possible: float | None) -> _NoPromiseError:
+def _too_few(count: int, unit: str, precision: float, possible: float | None) -> _NoPromiseError:
     return _NoPromiseError(
-        f"The {count:,} held-out images cannot promise a precision of {precision:g}. Even with no "
-        f"mistake, that takes {selective.images_needed(precision):,} unrelated images; each mistake "
-        "takes more. Add labelled images"
+        f"The {count:,} held-out {unit} cannot promise a precision of {precision:g}. Even with no "
+        f"mistake, that takes {selective.images_needed(precision):,} unrelated {unit}; each mistake "
+        f"takes more. Add labelled {unit}"
         + (f", or ask for {possible:g} or less." if possible else ".")
     )

@@ -78,15 +78,17 @@ def of_photos(found: Inputs, run: RunFolder) -> tuple[list[Photo], Groups]:
             f"{run} gives one answer for each group of photos (data.answer_per=group), but nothing "
             f"says which group {photos[0].file.name} is in. {remedy}"
         )
-    if alone := [p.file.name for p, group in zip(photos, groups, strict=True) if not group]:
+    pairs = list(zip(photos, one_spelling(groups), strict=True))
+    if alone := [p.file.name for p, group in pairs if p.file.address and not group]:
         raise UserError(
             f"The groups come from {origin}, where {len(alone):,} of the {len(photos):,} photos have "
             f"none: {some(alone, 3)}. {remedy}"
         )
     decoding.require(groups, "The group")
+    if stray := [p.file.name for p, group in pairs if not group]:  # such as a row of totals
+        messages.warn(f"Skipped {some(stray)}: no such file, and no group.")
     # A photo that is listed twice must not count twice.
-    pairs = zip(photos, one_spelling(groups), strict=True)
-    distinct = {(p.file.address or p.file.name, group): p for p, group in pairs}
+    distinct = {(p.file.address or p.file.name, group): p for p, group in pairs if group}
     groups = [group for _, group in distinct]
     messages.say(f"Groups, from {origin}: {len(set(groups)):,}, of {len(groups):,} photos.")
     return list(distinct.values()), groups

@@ -75,7 +75,9 @@ class Scorecard:
             return []
         columns = {
             "Label" if task.multi_label else "Class": list(task.classes),
-            "Images": [f"{count:,}" for count in task.counts(self._scored.predictions.labels)],
+            ("Groups" if task.pooling else "Images"): [
+                f"{count:,}" for count in task.counts(self._scored.predictions.labels)
+            ],
             **{name: [own[k].text(form) for own in each] for k, (name, form) in _COLUMNS.items()},
             **self._scored.scores().columns(),
             **(more or {}),

@@ -117,6 +117,7 @@ def test_photos_without_a_group_are_refused(command, run, new):
 
 def test_a_group_that_lost_a_photo_is_unsure_and_is_sorted_whole(command, run, new):
     text = "file,house\nphotos/7100.png,a\ngone.png,a\nphotos/7101.png,a\nlost.png,b\n"
+    text += "photos/7101.png,A\nTotal,\n"
     write_tree(new, {"t.csv": text})
     done = command("predict", run, new / "t.csv", "--abstain", "--sort-into", new / "sorted")
     (row,) = table_of(done)
