@@ -112,8 +112,9 @@ def listing(found: Contents, data: Data, spool: Spool) -> ExampleTable:
     """Every image of the source. They stay readable while its Explorer and `spool` are open."""
     if found.problems:
         raise UserError("\n".join(found.problems))
-    if found.listed.layout and not data.layout:
-        data = data.model_copy(update={"layout": found.listed.layout})
+    stated = data.layout or ()
+    if found.listed.layout and all(rule.subjects for rule in stated):  # those give no labels
+        data = data.model_copy(update={"layout": (*found.listed.layout, *stated)})
     if data.group_column == grouping.NO_GROUPS:
         data = data.model_copy(update={"group_column": None})
     if data.layout and (found.shards or found.parquet_files):
