@@ -133,6 +133,13 @@ def labelled(
         if all(data.model_dump() != earlier.model_dump() for earlier, _ in found):
             found.append((data, run_records.prepared(data, "evaluate")))
             _require_same_labels(found[0], found[-1], [each.task for _, each in runs], source)
+    if "group" in units and not any(row.group for row in found[0][1].splits["test"].rows):
+        raise UserError(
+            f"The run gives one answer for each group of photos (data.answer_per=group), but {source} "
+            "states no groups. Give a table with the columns `file`, `label` and `group`, or add "
+            "data.group_column or data.group_pattern. If each photo is a whole group, add "
+            "'data.group_pattern=()$'."
+        )
     return found[0][1]
 
 

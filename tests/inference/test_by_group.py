@@ -155,6 +155,34 @@ def test_evaluate_scores_what_predict_answers(command, run, new):
         assert (scores["count"], scores["log_loss"]) == (14, pytest.approx(np.mean(losses), 1e-3))
 
 
+def test_a_source_without_groups_is_not_scored_photo_by_photo(command, run, by_image, tmp_path):
+    files = {f"{kind(h)}/{name}": photo(h, v) for name, (h, v) in photos_of(range(70, 84)).items()}
+    flat = write_tree(tmp_path / "flat", files)
+    for words in (["evaluate", run, flat], ["compare", by_image, run, "--on", flat]):
+        done = command(*words)
+        assert (done.status, done.out) == (2, "")
+        assert "states no groups" in done.err
+    for pattern, count in ((r"^(\d\d)", 14), ("()$", 42)):
+        done = command("evaluate", run, flat, f"data.group_pattern={pattern}", "--json")
+        assert json.loads(done.out)["count"] == count
+
+
+def test_a_runs_subjects_do_not_make_folders_outrank_a_table(command, tmp_path):
+    def folders(houses):
+        return {f"{kind(h)}/h{h}/{v}.png": photo(h, v) for h in houses for v in range(2)}
+
+    own = trained_on(write_tree(tmp_path / "in", folders(range(24))), tmp_path / "run")
+    files = folders(range(60, 84))
+    # The last four houses have no label yet, whichever folder they lie in.
+    labels = [name.partition("/")[0] for name in files][:-8] + [""] * 8
+    table = "".join(f"{name},{label}\n" for name, label in zip(files, labels, strict=True))
+    new = write_tree(tmp_path / "new", files | {"t.csv": f"file,label\n{table}"})
+    done = command("evaluate", own, new / "t.csv", "--json")
+    assert json.loads(done.out)["count"] == 40
+    assert "{label}" not in done.err
+    assert "24 subjects are kept whole" in done.err
+
+
 def test_a_run_by_image_is_compared_by_group(command, run, by_image, new):
     assert "groups that both held out" in command("compare", by_image, run).out
     for pair in ((by_image, run), (run, by_image)):
