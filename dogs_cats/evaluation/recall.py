@@ -33,10 +33,11 @@ def promising(task: Task, evidence: Evidence | None, name: str, share: float) ->
     scores, has = _scores(task, held_out, number)
     groups = held_out.groups[has]
     if (least := _least(scores[has], groups, share)) is None:
+        separate = separate_ones(task, int(has.sum()), len(set(groups)))
         raise UserError(
             f"--recall: promising {share:g} needs at least {selective.images_needed(share):,} "
-            f"unrelated held-out images of {name}. The run has {has.sum():,}, from "
-            f"{len(set(groups)):,} separate photos or groups. Add labelled images, or ask for less."
+            f"unrelated held-out {task.counted} of {name}. The run has {has.sum():,}{separate}. "
+            f"Add labelled {task.counted}, or ask for less."
         )
     seeking = replace(task, sought=Sought(number, share, least * (1 - _ROUNDING)))
 
@@ -53,10 +54,17 @@ def promising(task: Task, evidence: Evidence | None, name: str, share: float) ->
     before, after = ((scores[~has] >= cut).sum() for cut in (1, least))
     messages.say(
         f"Answering {name} {how}, for a recall of {share:g}. That gives false alarms on {after:,} "
-        f"of the {(~has).sum():,} held-out {'groups' if task.pooling else 'images'} that are not {name} "
+        f"of the {(~has).sum():,} held-out {task.counted} that are not {name} "
         f"({after / max(1, (~has).sum()):.1%}), against {before:,} without --recall."
     )
     return seeking
+
+
+def separate_ones(task: Task, count: int, separate: int) -> str:
+    """A clause to follow a `count` of images or groups, of which some may be related."""
+    if not task.pooling:
+        return f", from {separate:,} separate photos or groups"
+    return f", or {separate:,} if those with alike photos count as one" if separate < count else ""
 
 
 def cross_fitted(task: Task, held_out: HeldOut, rows: np.ndarray) -> Task:

@@ -129,7 +129,7 @@ def threshold_for(task: Task, evidence: Evidence | None, asked: float | None) ->
             return Threshold(precision)
         if isinstance(why, _BrokenPromiseError):
             raise UserError(str(why)) from None
-        messages.warn(f"{why} So every image counts as unsure.")
+        messages.warn(f"{why} So every {task.counted.removesuffix('s')} counts as unsure.")
         return Threshold(math.inf)
 
 
@@ -142,7 +142,7 @@ class _BrokenPromiseError(_NoPromiseError):
 
 
 def _promised(task: Task, evidence: Evidence | None, precision: float) -> Threshold:
-    unit = "groups" if task.pooling else "images"
+    unit = task.counted
     if evidence and evidence.doubts:
         raise _NoPromiseError(f"A run that is in doubt promises no precision. {evidence.doubts[0]}")
     if not evidence or not (held_out := evidence.held_out):

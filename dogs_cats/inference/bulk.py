@@ -132,6 +132,11 @@ def _answers(
             f"Answered {reasons['']:,}; unsure of {reasons['unsure']:,}; "
             f"{reasons['unfamiliar']:,} unfamiliar."
         )
+    elif reasons["unfamiliar"] and groups:
+        messages.say(
+            f"Unfamiliar: {reasons['unfamiliar']:,} of {reasons.total():,} groups. Half of their "
+            "photos or more are unlike any that the model learned from. --abstain says which."
+        )
     elif reasons["unfamiliar"]:
         messages.say(
             f"Unfamiliar: {reasons['unfamiliar']:,} of {reasons.total():,}, unlike any image that "

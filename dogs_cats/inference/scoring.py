@@ -101,10 +101,10 @@ def of_source(
         return Scored(fair, task, unknown)
     if task.sought:
         raise UserError(
-            f"--recall cannot be scored on {source}: only {len(fair):,} of its images are new to "
-            "the model and its threshold. Give new images, or no source."
+            f"--recall cannot be scored on {source}: only {len(fair):,} of its {task.counted} are "
+            "new to the model and its threshold. Give new images, or no source."
         )
-    total = f"{len(every.by_group()):,} {'groups' if task.pooling else 'images'}"
+    total = f"{len(every.by_group()):,} {task.counted}"
     raise UserError(
         f"Only {len(fair):,} of these {total} are new to the model, which is too few "
         f"to score. {' '.join(fair.notes)} Give images that it has not seen, with labels from a "

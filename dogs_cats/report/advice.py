@@ -174,7 +174,7 @@ def _better_model(commands: Commands, task: Task, fair: HeldOut) -> str | None:
             f"minutes:\n{commands.train_preset('phone_best')}"
         )
     return (
-        f"There is room to gain: over all {len(fair):,} held-out images, the "
+        f"There is room to gain: over all {len(fair):,} held-out {task.counted}, the "
         f"{task.loss_figure.name} is {task.loss_text(ours)}, where guessing gives "
         f"{task.loss_text(guessing)} and perfect answers 0. {remedy}"
     )

@@ -52,7 +52,7 @@ def side_by_side(paths: Sequence[str]) -> list[str]:
         cells = (figure(key).text(each[key]) if key in each else "-" for each in figures)
         rows.append([f"{title} {figure(key).name}", *cells])
     judged = [tasks.restored(each["classes"], each).untuned() for each in summaries]
-    units = " or ".join(dict.fromkeys(map(_unit, judged)))
+    units = " or ".join(dict.fromkeys(task.counted for task in judged))
     rows.append([f"{title} {units}", *(f"{each.count if each else 0:,}" for each in scores)])
     rows.append(["steps", *(f"{summary['steps']:,}" for summary in summaries)])
 
@@ -65,10 +65,6 @@ def side_by_side(paths: Sequence[str]) -> list[str]:
         doubts = [*own.doubts, *(summary.get("headline") or {}).get("doubts", ())]
         verdicts += [f"Doubt about {path}: {doubt}" for doubt in dict.fromkeys(doubts)]
     return [*tables.aligned(rows), "", *verdicts]
-
-
-def _unit(task: Task) -> str:
-    return "groups" if task.pooling else "images"
 
 
 def _for_groups(task: Task) -> Task:
@@ -85,8 +81,8 @@ def _by_group(own: HeldOut, task: Task) -> HeldOut:
 
 
 def _verdict(old: HeldOut, new: HeldOut, old_task: Task, new_task: Task) -> str:
-    unit, note = _unit(new_task), ""
-    if unit != _unit(old_task):
+    unit, note = new_task.counted, ""
+    if unit != old_task.counted:
         old, new = _by_group(old, old_task), _by_group(new, new_task)
         unit, note = "groups", f" {_PLAIN_MEAN} Its own scores above are by image."
     old, new = shared_rows([old, new])
@@ -98,7 +94,7 @@ def _verdict(old: HeldOut, new: HeldOut, old_task: Task, new_task: Task) -> str:
         )
     found = paired.difference(Scored(old, old_task), Scored(new, new_task))
     if not np.isfinite(found.difference):
-        return f"{found.metric} is not defined on the images that both held out. Use --on SOURCE."
+        return f"{found.metric} is not defined on the {unit} that both held out. Use --on SOURCE."
     return f"{found.verdict(unit)} that both held out.{note}"
 
 
@@ -110,9 +106,9 @@ def on_source(
     models = [loading.load([folder]).predictor for folder in folders]
     _require_comparable(folders[1], *models)
     judged = [model.task for model in models]
-    if is_mixed := _unit(judged[0]) != _unit(judged[1]):
+    if is_mixed := judged[0].counted != judged[1].counted:
         judged = list(map(_for_groups, judged))
-    config, unit = folders[1].read_config(), _unit(judged[1])
+    config, unit = folders[1].read_config(), judged[1].counted
     out = out or (Path() if folders[1].address else folders[1].path) / "changed_answers.csv"
     inputs = [source, *overwriting.read_for(load_config(None, overrides).data)]
     with overwriting.guarded(out, folders, inputs), cache.holding():
@@ -134,9 +130,10 @@ def on_source(
         ]
         old, new = (scoring.on_classes(shared, fair[n], found, judged[n]) for n in (0, 1))
         if not shared or len(new.predictions) < paired.FEWEST_IMAGES:
+            of_classes = ", and of classes that both have" if new.task.has_confidence else ""
             raise UserError(
-                f"{source} has too few {unit} that are new to both runs, and of classes that both "
-                f"have. {' '.join(fair[1].notes)} Give at least {paired.FEWEST_IMAGES}."
+                f"{source} has too few {unit} that are new to both runs{of_classes}. "
+                f"{' '.join(fair[1].notes)} Give at least {paired.FEWEST_IMAGES}."
             )
         truth = list(map(found.task.names, fair[1].labels))
         answers = [_answers(models[n].task, fair[n], found.classes) for n in (0, 1)]

@@ -158,9 +158,9 @@ def reliability(
 
 @_own_style()
 def precision_by_share(curve: Curve) -> Plot:
-    axes = _axes("share of images answered, %", "share of answers that are right, %")
+    axes = _axes("share answered, %", "share of answers that are right, %")
     shares, right = 100 * curve.answered / curve.answered[-1], 100 * curve.right / curve.answered
-    axes.plot(shares, right, color=_GREY, label="held-out images")
+    axes.plot(shares, right, color=_GREY, label="held out")
     promises = curve.promises()
     promised = 100 * np.array(list(promises))
     axes.plot(
@@ -180,7 +180,7 @@ def precision_by_share(curve: Curve) -> Plot:
 def roc(chart: Roc) -> Plot:
     scores, has = chart.scores, chart.has
     axes = _axes("false alarms (100 - specificity), %", "sensitivity, %", 4.4)
-    axes.set_title(f"{_short(chart.name)}: {has.sum():,} of {len(has):,} images", size=10)
+    axes.set_title(f"{_short(chart.name)}: {has.sum():,} of {len(has):,} {chart.counted}", size=10)
     axes.plot([0, 100], [0, 100], color=_GREY, linestyle="--")
     heading = ("class", "point", "threshold", "sensitivity", "specificity")
     heading_of_ends = ("specificity_low", "specificity_high")
@@ -220,7 +220,7 @@ def scatter(chart: Scatter) -> Plot:
 
 
 @_own_style()
-def confusion(classes: Sequence[str], counts: np.ndarray) -> Plot:
+def confusion(classes: Sequence[str], counts: np.ndarray, counted: str = "images") -> Plot:
     """Shaded by the share of each true class. Many classes get numbers, and no rows for a 0."""
     shares, size = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), len(classes)
     if size > _MOST_NAMED_CLASSES:
@@ -240,7 +240,7 @@ def confusion(classes: Sequence[str], counts: np.ndarray) -> Plot:
             axes.text(b, a, f"{counts[a, b]:,}", color=colour, ha="center", va="center", size=9)
     axes.grid(False)
     rows = ((classes[a], classes[b], counts[a, b]) for a, b in cells)
-    return _plot(axes, ("label", "predicted", "images"), rows)
+    return _plot(axes, ("label", "predicted", counted), rows)
 
 
 def _jpeg(image: Image.Image) -> str:

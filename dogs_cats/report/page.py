@@ -74,7 +74,7 @@ def write_report(
         keys=[(key, figure(key)) for key in task.curve_keys],
         curves=_curves(run, config, task.curve_keys[1]),
         task=task,
-        charts=[_drawn(chart, fair) for chart in charts],
+        charts=[_drawn(chart, fair, task.counted) for chart in charts],
         precision=fair
         and task.has_confidence
         and summary["beats_prior"]
@@ -105,7 +105,7 @@ def write_evaluation(path: Path, name: str, title: str, scored: Scored, card: Sc
         doubts=scored.doubts,
         notes=[*own.notes, *left_out],
         task=task,
-        charts=[_drawn(chart, own) for chart in charts],
+        charts=[_drawn(chart, own, task.counted) for chart in charts],
         precision=None,
     )
     files.write_text(path, page)
@@ -159,7 +159,7 @@ def _groups(chart: Reliability, fair: HeldOut) -> np.ndarray:
     return np.repeat(fair.groups, chart.right.size // len(fair))
 
 
-def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
+def _drawn(chart: Chart, fair: HeldOut, counted: str) -> dict[str, Any]:
     """A section of the page: its `id`, `title` and `note`, and a `picture`, `matrix` or `rows`.
 
     Beside a `matrix`, the `picture` is only for saving.
@@ -195,9 +195,9 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
                 "picture": picture,
             }
         case Confusion(classes, counts):
-            note = f"All {counts.sum():,} held-out images. A row is the label; a column is the prediction."
+            note = f"All {counts.sum():,} held-out {counted}. A row is the label; a column is the prediction."
             section: dict[str, Any] = {"id": "confusion", "title": "Confusion matrix", "note": note}
-            section["picture"] = figures.confusion(classes, counts)
+            section["picture"] = figures.confusion(classes, counts, counted)
             if len(classes) <= _MOST_CLASSES_IN_A_TABLE:
                 return section | {"classes": classes, "matrix": counts.tolist()}
             wrong = counts - np.diag(counts.diagonal())
@@ -205,7 +205,7 @@ def _drawn(chart: Chart, fair: HeldOut) -> dict[str, Any]:
                 divmod(int(at), len(classes)) for at in np.argsort(-wrong, None, "stable")[:10]
             )
             return section | {
-                "heading": ("Label", "Mistaken for", "Images"),
+                "heading": ("Label", "Mistaken for", counted.capitalize()),
                 "rows": [
                     (classes[a], classes[b], f"{wrong[a, b]:,}") for a, b in pairs if wrong[a, b]
                 ],

@@ -7,7 +7,7 @@ import numpy as np
 
 from dogs_cats.base import tables
 from dogs_cats.base.text import printable
-from dogs_cats.evaluation import intervals, operating
+from dogs_cats.evaluation import intervals, operating, recall
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.intervals import Estimate
 from dogs_cats.evaluation.operating import OperatingPoints
@@ -75,7 +75,7 @@ class Scorecard:
             return []
         columns = {
             "Label" if task.multi_label else "Class": list(task.classes),
-            ("Groups" if task.pooling else "Images"): [
+            task.counted.capitalize(): [
                 f"{count:,}" for count in task.counts(self._scored.predictions.labels)
             ],
             **{name: [own[k].text(form) for own in each] for k, (name, form) in _COLUMNS.items()},
@@ -84,7 +84,7 @@ class Scorecard:
         }
         rows, note = (
             list(zip(*columns.values(), strict=True)),
-            "Held-out images, with 95% intervals.",
+            f"Held-out {task.counted}, with 95% intervals.",
         )
         if len(rows) > _MOST_IN_ORDER:
             recalls = np.array([own["recall"].value for own in each], float)
@@ -114,7 +114,7 @@ class Scorecard:
             usual = self._of_two_classes()
             marks = _marks("usual answers", usual["sensitivity"].value, usual["specificity"])
         marks = [*_marks(f"{100 * share:g}% sensitivity", share, exact), *marks]
-        return [Roc(name, scores, has, " ".join(lines), marks)]
+        return [Roc(name, scores, has, " ".join(lines), marks, task.counted)]
 
     def _finding(self) -> list[str]:
         """One line, for two classes."""
@@ -122,28 +122,32 @@ class Scorecard:
         return [f"Finding {self._positive} (data.positive_class): {figures}"] if figures else []
 
     def _of_recall(self, points: OperatingPoints) -> list[str]:
-        name, on = points.name, points.set_on
+        name, on, task = points.name, points.set_on, self._scored.task
         cut = f"probability {points.threshold:.3g}" if points.threshold else "the usual answers"
         kinds = {"validation": on.validation, "cross-validated training": on.cross_validation}
-        images = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+        set_on = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+        separate = recall.separate_ones(task, on.of_class, on.groups_of_class)
         overlap = "None of them is scored here."
         if on.includes_scored:
-            overlap = "The scored images are among them, so each is scored by a threshold set without its group."
+            overlap = (
+                f"The scored {task.counted} are among them, so each is scored by a threshold set "
+                f"without {'it' if task.pooling else 'its group'}."
+            )
         return [
             f"At the promised threshold for {name} ({cut}): sensitivity "
             f"{points.sensitivity.text('.1%')}, specificity {points.specificity.text('.1%')}.",
-            f"It was set, with a margin, on the run's {images} images, of which {on.of_class:,} "
-            f"are {name}, from {on.groups_of_class:,} separate photos or groups. {overlap}",
+            f"It was set, with a margin, on the run's {set_on} {task.counted}, of which "
+            f"{on.of_class:,} are {name}{separate}. {overlap}",
             self._exact(name, points.recall, points.specificity_at_recall),
         ]
 
     def _exact(self, name: str, share: float, specificity: Estimate) -> str:
-        start = f"At exactly {100 * share:g}% sensitivity"
+        start, counted = f"At exactly {100 * share:g}% sensitivity", self._scored.task.counted
         if not specificity.ends:
-            return f"{start} there is no specificity: it takes images with and without {name}."
+            return f"{start} there is no specificity: it takes {counted} with and without {name}."
         line = (
             f"{start}: specificity {specificity.text('.1%')}. That is read off the ROC curve of "
-            f"these {len(self._scored.predictions):,} images, and is no promise for new ones."
+            f"these {len(self._scored.predictions):,} {counted}, and is no promise for new ones."
         )
         if specificity.ends[0] == 0 < (specificity.value or 0):
             line += " They are too few to bound it from below."

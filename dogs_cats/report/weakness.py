@@ -11,7 +11,7 @@ from dogs_cats.tasks.task import Task
 def described(task: Task, fair: HeldOut) -> str:
     labels = fair.labels
     answers = selecting.answers_to_score(task, fair.probabilities, labels, fair.groups)
-    among = f"Of {len(fair):,} held-out images,"
+    among = f"Of {len(fair):,} held-out {task.counted},"
     if not task.has_confidence:
         return f"{among} {_worst_range(task.strata(labels), answers - labels, labels)}"
     called, has = task.targets(answers) == 1, task.targets(labels) == 1
@@ -29,7 +29,7 @@ def _weakest(task: Task, called: np.ndarray, has: np.ndarray) -> str:
     worst = np.divide(found, whole, out=np.ones(len(found)), where=whole > 0).argmin()
     text = (
         f"The weakest of the {task.noun} is {task.classes[worst]}: it is recognised in "
-        f"{found[worst]:,} of its {counts[worst]:,} images"
+        f"{found[worst]:,} of its {counts[worst]:,} {task.counted}"
     )
     if task.multi_label:
         return f"{text}, and wrongly given to {given[worst] - found[worst]:,} more."

@@ -56,6 +56,7 @@ class Roc:
     has: np.ndarray
     note: str
     marks: list[Mark]
+    counted: str = "images"
 
 
 Chart = Table | Confusion | Reliability | Scatter | Roc

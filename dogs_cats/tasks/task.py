@@ -116,6 +116,11 @@ class Task(ABC):
         return None if self.sought else self.saved()["thresholds"]
 
     @property
+    def counted(self) -> str:
+        """What gets an answer each, and so what its scores count."""
+        return "groups" if self.pooling else "images"
+
+    @property
     def judged_by(self) -> str:
         return self.metric or self.measures[0]
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -153,6 +154,46 @@ def test_evaluate_scores_what_predict_answers(command, run, new):
         losses = [-np.log(float(row[kind(int(row["group"][1:]))])) for row in found]
         scores = json.loads(command("evaluate", *runs, new, "--json").out)
         assert (scores["count"], scores["log_loss"]) == (14, pytest.approx(np.mean(losses), 1e-3))
+
+
+def test_counts_of_groups_are_not_called_images(command, tmp_path):
+    def folders(houses):  # any brightness, so that the run is in no doubt
+        def shaded(house, view):
+            pixels = np.asarray(Image.open(io.BytesIO(photo(house, view))), float)
+            pixels += np.random.default_rng(house).uniform(90, 150) - pixels.mean()
+            return encoded(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), "png")
+
+        return {f"{kind(h)}/h{h}/{v}.png": shaded(h, v) for h in houses for v in range(3)}
+
+    words = ("data.answer_per=group", "data.validation_fraction=0")
+    run = trained_on(write_tree(tmp_path / "in", folders(range(60))), tmp_path / "run", *words)
+    new, page = write_tree(tmp_path / "new", folders(range(70, 84))), tmp_path / "study.html"
+    said = command("evaluate", run, new, "--recall", "red=0.8", "--report", page).out
+    assert "60 cross-validated training groups, of which 30 are red" in said
+    assert "these 14 groups" in said
+    refusal = command("evaluate", run, "--recall", "red=0.99").err
+    assert "held-out groups of red. The run has 30" in " ".join(refusal.split())
+    for text, count in ((page.read_text(), 14), ((run / "report.html").read_text(), 60)):
+        assert f"All {count} held-out groups" in text
+        assert not re.search(rf"\b({count}|{count // 2}) (held-out )?images|share of images", text)
+
+
+def test_it_is_doubted_if_the_number_of_photos_tells_the_label(command, tmp_path):
+    """All are drawn alike, but the highest of eight answers is higher than that of two."""
+    files = {
+        f"{kind(h)}/h{h}/{v}.png": photo(2 * h, v)
+        for h in range(40)
+        for v in range(2 + 6 * (h % 2))
+    }
+    own = trained_on(
+        write_tree(tmp_path / "in", files),
+        tmp_path / "run",
+        "data.answer_per=group",
+        "data.validation_fraction=0",
+    )
+    (doubt,) = json.loads((own / "summary.json").read_text())["headline"]["doubts"]
+    assert "a group's number of photos" in doubt
+    assert doubt in json.loads(command("evaluate", own, "--json").out)["doubts"]
 
 
 def test_a_source_without_groups_is_not_scored_photo_by_photo(command, run, by_image, tmp_path):

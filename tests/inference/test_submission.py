@@ -130,7 +130,9 @@ def test_the_sample_and_the_metric_decide_a_cell(settings, cell, predicted, want
 
 @pytest.mark.parametrize("template", ["id,label\n-x,0\n", None])
 def test_a_number_is_written_unclipped(template, submit):
-    written = submit((-1, 5, 9), template, {"value": -1234567.25}, overrides=["metric=rmse"], clip=0.1)
+    written = submit(
+        (-1, 5, 9), template, {"value": -1234567.25}, overrides=["metric=rmse"], clip=0.1
+    )
     assert written == "id,label\n-x,-1234567.25\n"
 
 
