@@ -49,6 +49,8 @@ class HeldOut:
     """With one answer for each group: the name of each row's group."""
     pooled: np.ndarray | None = None
     """While those rows are still photos: the prediction for each one's group. See `by_group`."""
+    photo_counts: np.ndarray | None = None
+    """Once the rows are groups: how many photos each has. It is not saved."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,7 +63,8 @@ class HeldOut:
     def where(self, rows: np.ndarray) -> "HeldOut":
         images = self.images[rows] if len(self.images) else self.images
         taken: dict[str, Any] = {name: array[rows] for name, array in self._arrays().items()}
-        return replace(self, images=images, **taken)
+        counts = None if self.photo_counts is None else self.photo_counts[rows]
+        return replace(self, images=images, photo_counts=counts, **taken)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         found = {name: getattr(self, name) for name in (*_SAVED, *_OF_GROUPS)}
@@ -97,6 +100,7 @@ class HeldOut:
         nearest_first = np.lexsort((distances, members.numbers))
         rows = nearest_first[members.sizes.cumsum() - members.sizes]
         found = replace(self.where(rows), probabilities=self.pooled[rows], pooled=None)
+        found = replace(found, photo_counts=members.sizes)
         if not len(self.images):
             return found
         # Not those of the nearest photo, whose size or brightness would then tell of the answer.
@@ -127,7 +131,9 @@ class HeldOut:
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        names = (*parts[0]._arrays(), "images")
+        names = [*parts[0]._arrays(), "images"]
+        if all(part.photo_counts is not None for part in parts):
+            names.append("photo_counts")
         return cls(
             **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names},
             notes=tuple(note for part in parts for note in part.notes),

@@ -9,6 +9,7 @@ from dogs_cats.tasks.task import Task
 _FOLDS, _IMAGES_PER_BIN, _MOST_BINS = 5, 10, 64
 _ABOUT_AS_WELL = 0.7  # of what the model gains over guessing
 _SURE = 3  # standard errors, as several traits are tried
+_PHOTO_COUNT = "a group's number of photos"
 
 
 def is_clear_gain(gains: np.ndarray, groups: np.ndarray, standard_errors: float) -> bool:
@@ -26,6 +27,8 @@ def doubts(task: Task, scored: HeldOut) -> list[str]:
         "brightness": look["brightness"],
         "file type": scored.images["file_type"] + look["is_jpeg"] / 2,
     }
+    if scored.photo_counts is not None:
+        traits[_PHOTO_COUNT] = scored.photo_counts.astype(float)
     guessing = _losses(np.zeros(len(scored)), scored, task)
     to_match = _ABOUT_AS_WELL * (guessing - task.losses(scored.probabilities, labels)).mean()
     gains = {name: guessing - _losses(values, scored, task) for name, values in traits.items()}
@@ -34,8 +37,12 @@ def doubts(task: Task, scored: HeldOut) -> list[str]:
         for name, gain in gains.items()
         if gain.mean() >= to_match and is_clear_gain(gain * task.choices, scored.groups, _SURE)
     ]
+    of_images = " or ".join(name for name in telling if name != _PHOTO_COUNT)
+    signs = [f"an image's {of_images}"] if of_images else []
+    if _PHOTO_COUNT in telling:
+        signs.append(_PHOTO_COUNT)
     doubt = (
-        f"The labels can be told from an image's {' or '.join(telling)} alone, about as well as the "
+        f"The labels can be told from {' or '.join(signs)} alone, about as well as the "
         "model tells them. It may have learned that, and fail on photos that are taken otherwise."
     )
     return [doubt] if telling else []
