@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from dogs_cats import load_config
+
 # Another CPU rounds differently, and training lets that grow.
 PREDICTING, TRAINING = 1e-4, 2e-3
 # Of these keys of summary.json, only the presence is promised.
@@ -60,3 +62,13 @@ def without_siglip(settings):
     if candidates := settings["model"].get("candidates"):
         settings["model"]["candidates"] = [c for c in candidates if c["name"] != "siglip2_base"]
     return settings
+
+
+def released_preset(name):
+    """With the settings that CHANGELOG.md gives for the longer recipe of earlier releases."""
+    whole = ["phases.1.train=all"]
+    earlier = {
+        "finetune": whole,
+        "kaggle_finetune": [*whole, "phases.1.epochs=2", "phases.1.learning_rate=1e-4"],
+    }
+    return load_config(name, earlier.get(name, []))

@@ -18,11 +18,12 @@ from released.comparing import (
     assert_holds,
     assert_same_answers,
     contents,
+    released_preset,
     without_siglip,
 )
 from safetensors.numpy import load_file
 
-from dogs_cats import UserError, load_config, load_run
+from dogs_cats import UserError, load_run
 
 RUNS = [
     "cascade",
@@ -215,7 +216,7 @@ def test_a_run_of_several_models_exports_whole(name, copy_of, succeeding, tmp_pa
 def test_presets_keep_their_meaning(expected):
     assert len(expected["presets"]) == 11
     for name, settings in expected["presets"].items():
-        assert_holds(without_siglip(load_config(name).as_dict()), settings, place=name)
+        assert_holds(without_siglip(released_preset(name).as_dict()), settings, place=name)
 
 
 def test_every_command_keeps_its_flags(expected, succeeding):

@@ -18,12 +18,13 @@ from released.comparing import (
     assert_same_answers,
     assert_same_weights,
     contents,
+    released_preset,
     without_siglip,
 )
 from safetensors.numpy import load_file
 
 import dogs_cats
-from dogs_cats import UserError, load_config, load_run
+from dogs_cats import UserError, load_run
 
 SOURCES = ("photos", "colours", "patients")
 RUNS = ("plain", "cascade", "several_labels", "folds", "grouped_folds")
@@ -172,7 +173,7 @@ def test_a_stopped_run_resumes_to_the_releases_result(
 def test_presets_keep_their_meaning(expected):
     assert len(expected["presets"]) == 9
     for name, settings in expected["presets"].items():
-        ours = without_siglip(load_config(name).as_dict())
+        ours = without_siglip(released_preset(name).as_dict())
         for candidate in ours["model"].get("candidates", [])[:1]:  # see CHANGELOG.md
             candidate["name"] = candidate["name"].replace("mobilenet_v3_large", "resnet18")
         assert_holds(ours, settings, place=name)

@@ -9,6 +9,7 @@ import pytest
 import typer
 from helpers import rows
 from PIL import Image
+from released.comparing import released_preset
 
 import dogs_cats
 from dogs_cats import cli
@@ -81,7 +82,7 @@ def holds(ours, theirs):
 def test_presets_keep_their_meaning(expected):
     assert len(expected["presets"]) == 7
     for name, settings in expected["presets"].items():
-        config = dogs_cats.load_config(name)
+        config = released_preset(name)
         for as_run in (config, defaults.chosen(config, 500, 1), defaults.chosen(config, 50_000, 1)):
             assert holds(as_run.as_dict(), settings), name
 

@@ -24,7 +24,7 @@ FINDINGS = {
     "small": ({"matrix": [[50, 0, 0], [0, 50, 0], [2, 0, 1]]}, "fly (3)"),
     "wrong label": ({"matrix": CLEAN, "confidence": 0.97}, "99.jpg is labelled bee"),
     "neglected": ({"matrix": [[99, 0, 0], [0, 99, 0], [4, 4, 9]]}, "53% of fly"),
-    "more photos": ({"matrix": CLEAN, "curve": [(60, 0.5), (120, 0.4)]}, "0.500 to 0.400"),
+    "more photos": ({"matrix": CLEAN, "curve": [(60, 0.5), (120, 0.4)]}, "0.5000 to 0.4000"),
     "guessing": ({"matrix": [[20, 20, 20]] * 3, "beats_prior": False}, "beat guessing"),
     "unfinished": ({"matrix": CONFUSED, "finished": False}, "Let the training finish"),
 }
