@@ -550,9 +550,9 @@ def _readable(name: str, result: _Result | str) -> _Result:
     return result
 
 
-def promised_precision(run: TrainedRun, asked: float | None) -> float | None:
-    """What abstaining promises when that precision is asked for."""
-    return run._threshold(asked).precision
+def abstention_threshold(run: TrainedRun, asked: float | None) -> Threshold:
+    """Where answers become unsure, and what that promises, when that precision is asked for."""
+    return run._threshold(asked)
 
 
 def explain_each(

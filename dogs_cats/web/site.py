@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from dogs_cats.base.errors import OUT_OF_MEMORY, UserError
 from dogs_cats.base.text import printable
+from dogs_cats.inference import answer_pages
 
 _PAGES = Path(__file__).with_name("pages")
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -23,6 +24,7 @@ def with_page(name: str) -> FastAPI:
     # Windows's registry often calls these `text/plain`, which a browser refuses to use.
     for suffix, media_type in _MEDIA_TYPES.items():
         mimetypes.add_type(media_type, suffix)
+    app.mount("/pages/answers", StaticFiles(directory=answer_pages.FILES))
     app.mount("/pages", StaticFiles(directory=_PAGES))
     page = (_PAGES / name).read_text("utf-8")
     app.get("/")(lambda: HTMLResponse(page))

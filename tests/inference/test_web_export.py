@@ -19,6 +19,7 @@ from PIL import Image, ImageDraw
 
 from dogs_cats import cli, load_run, train_and_evaluate
 from dogs_cats.data import images
+from dogs_cats.inference.abstention import Threshold
 from dogs_cats.tasks.one_label import OneLabel
 
 onnx = pytest.importorskip("onnx")
@@ -28,7 +29,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 
 CDN = f"https://cdn.jsdelivr.net/npm/{web.RUNTIME}/dist/"
 LIBRARY = ("ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
-HEADINGS = {"unsure": "Unsure", "unfamiliar": "None of these"}
+PRINTED = {"unsure": "unsure", "unfamiliar": "none of these"}
 CARDS = """cards => cards.map(card => ({
     heading: card.querySelector("h2")?.textContent,
     text: card.innerText,
@@ -133,7 +134,7 @@ def corners_site(folder, names=CORNERS, pixel_range=None, doubts=()):
     folder.mkdir()
     onnx.save(model, folder / web.MODEL)
     facts = {"class_names": names, "pixel_range": pixel_range, "doubts": doubts}
-    web.add_page(folder, OneLabel(names), facts)
+    web.add_page(folder, OneLabel(names), facts, Threshold(0.0))
     return folder
 
 
@@ -280,10 +281,9 @@ def familiar_photos_and_a_stranger(run):
 def assert_answers_are_the_runs(cards, run, files):
     answers = load_run(run).classify(list(files.values()), abstain=True)
     for (name, card), answer in zip(cards.items(), answers, strict=True):
-        if answer.abstained:
-            assert card["heading"] == HEADINGS[answer.abstained], name
-            if answer.abstained == "unsure" and answer.labels:
-                assert f"Its best guess: {', '.join(answer.labels)}." in card["text"], name
+        assert ("Best guess" in card["text"]) == (answer.abstained == "unsure"), name
+        if answer.abstained == "unfamiliar":
+            assert card["heading"] == "Unlike the training photos", name
         elif answer.interval:
             low, high = card["text"].partition("90% interval: ")[2].split("\n")[0].split(" to ")
             wanted = (float(answer.labels[0]), *answer.interval)
@@ -347,7 +347,7 @@ def manuals_code(language):
 
 def said_by_predict(run, photo):
     (answer,) = load_run(run).classify([photo], abstain=True)
-    return HEADINGS[answer.abstained].lower() if answer.abstained else answer.labels[0]
+    return PRINTED[answer.abstained] if answer.abstained else answer.labels[0]
 
 
 @pytest.mark.parametrize("photo", [cartoon(True, 0), drawing("white"), drawing((20, 60, 200, 160))])

@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import random
+import re
 import signal
 import socket
 import sys
@@ -321,7 +322,7 @@ def test_sigterm_finishes_the_request_in_hand(trained):
 
 def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screenshot):
     page = tab(url)
-    expect(page.locator("#about")).to_contain_text("one of: cat, dog")
+    expect(page.locator("#classes li")).to_have_text(["cat", "dog"])
     screenshot(page, "serve-empty")
 
     def first(images, abstained):
@@ -341,11 +342,13 @@ def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screen
     page.evaluate(script, ["paste", list(b"text")])
     pasted, dropped, chosen = (page.locator("article").nth(n) for n in range(3))
     expect(pasted).to_contain_text("paste is unreadable: not an image")
-    expect(dropped).to_contain_text("The model abstains")
+    expect(pasted.get_by_role("button")).to_have_count(0)
+    expect(dropped.locator(".badge")).to_have_text(re.compile("Best guess|No answer"))
     expect(chosen.locator("h2")).to_have_text("dog")
     expect(chosen).to_contain_text("<i>.jpg")
     expect(chosen).to_contain_text(f"{model.run.predict(dog)[0, 1]:.1%}")
-    page.wait_for_function("() => [...document.images].filter(i => i.naturalWidth).length == 4")
+    expect(chosen.locator("img")).to_have_count(2)
+    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
     screenshot(page, "serve-answers")
 
 
@@ -353,14 +356,14 @@ def test_the_page_names_each_failure_and_gets_over_it(url, tab, screenshot, tmp_
     page, about = tab("about:blank"), requests.get(url + "about").json()
     page.route("**/{about,predict*}", lambda route: route.abort())
     page.goto(url)
-    expect(page.locator("#about")).to_contain_text("The server does not answer")
+    expect(page.get_by_role("status")).to_contain_text("The server does not answer")
     page.set_input_files("#files", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": DOG})
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
     screenshot(page, "serve-stopped")
     page.unroute_all()
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("article h2")).to_contain_text("dog")
-    expect(page.locator("#about")).to_contain_text("demo gives a photo")
+    expect(page.locator("h1")).to_have_text("Try demo")
 
     page.route("**/about", lambda route: route.fulfill(json=about | {"run": "restarted"}))
     folder = write_tree(tmp_path / "holiday", {"a.jpg": DOG})
@@ -369,7 +372,8 @@ def test_the_page_names_each_failure_and_gets_over_it(url, tab, screenshot, tmp_
     for kind in ("dragEnter", "dragOver", "drop"):
         mouse.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": dragged})
     expect(page.get_by_role("alert")).to_contain_text("This is a folder")
-    expect(page.locator("#about")).to_contain_text("restarted gives a photo")
+    expect(page.locator("h1")).to_have_text("Try restarted")
+    expect(page.get_by_role("button", name="Try again")).to_have_count(0)
 
 
 def test_a_phone_shows_a_new_answer_whole_with_its_long_names(url, tab, screenshot):
@@ -377,7 +381,8 @@ def test_a_phone_shows_a_new_answer_whole_with_its_long_names(url, tab, screensh
     page.set_viewport_size({"width": 360, "height": 640})
     page.emulate_media(color_scheme="dark")
     reply = requests.post(f"{url}predict?maps=true", DOG).json()
-    reply["predictions"][0] |= {"class_names": names, "labels": names[1:]}
+    about = requests.get(url + "about").json() | {"classes": names}
+    page.route("**/about", lambda route: route.fulfill(json=about))
     reply["predictions"][0]["pictures"]["map_of"] = names[1]
     page.route("**/predict*", lambda route: route.fulfill(json=reply))
     for count in (1, 2, 3):
@@ -404,5 +409,5 @@ def test_a_number_is_served_with_its_interval(train, in_a_thread, tab, screensho
         page = tab(url)
         page.set_input_files("#files", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": photo})
         expect(page.locator("article")).to_contain_text(f"90% interval: {found['low']:.0f}"[:-2])
-        expect(page.locator("#about")).to_contain_text("gives a photo a number")
+        expect(page.locator("#introduction")).to_contain_text("estimates a number")
         screenshot(page, "serve-number")

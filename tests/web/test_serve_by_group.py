@@ -57,11 +57,20 @@ def test_requests_in_one_batch_are_not_pooled(model):
     assert found[2]["probabilities"] == wanted(model, PHOTOS[2:])
 
 
-def test_photos_that_are_chosen_together_share_a_card(url, tab):
+@pytest.mark.parametrize("was_stopped", [False, True])
+def test_photos_that_are_chosen_together_share_a_card(was_stopped, url, tab, screenshot):
     page = tab(url)
+    expect(page.locator("#rules")).to_contain_text("as one subject")
+    if was_stopped:
+        page.route("**/about", lambda route: route.abort())
     files = [
         {"name": f"{n}.jpg", "mimeType": "image/jpeg", "buffer": p} for n, p in enumerate(PHOTOS)
     ]
     page.set_input_files("#files", files)
+    if was_stopped:
+        expect(page.get_by_role("alert")).to_have_count(1)
+        page.unroute_all()
+        page.get_by_role("button", name="Try again").click()
     expect(page.locator("article .pair")).to_have_count(3)
     expect(page.locator("article h2")).to_have_count(1)
+    screenshot(page, "serve-group")

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import math
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -13,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from dogs_cats.data import images
+from dogs_cats.inference import answer_pages
+from dogs_cats.inference.abstention import Threshold
 from dogs_cats.inference.exports import onnx_file
 from dogs_cats.inference.exports.whole_run import Options, WholeRun
 from dogs_cats.tasks.task import Task
@@ -36,7 +37,10 @@ _RUNTIME_FILES = {
 def write(whole: WholeRun, folder: Path, options: Options) -> None:
     folder.mkdir()
     onnx_file.write(whole, folder / MODEL, options)
-    add_page(folder, whole.task, whole.facts)
+    # The precision was promised for the run's own answers, which are pooled and not approximated.
+    answers_differ = whole.task.pooling or options.int8 or options.size
+    threshold = Threshold(whole.least_confidence, None if answers_differ else whole.precision)
+    add_page(folder, whole.task, whole.facts, threshold)
 
 
 def load(folder: Path) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
@@ -44,11 +48,10 @@ def load(folder: Path) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     return onnx_file.load(folder / MODEL)
 
 
-def add_page(folder: Path, task: Task, facts: dict[str, Any]) -> None:
+def add_page(folder: Path, task: Task, facts: dict[str, Any], threshold: Threshold) -> None:
     """Writes index.html and its scripts beside `MODEL`. `facts` is as `WholeRun.facts`."""
-    about = facts | {
-        "target": task.target,
-        "decimals": max(0, 2 - math.floor(math.log10(task.fine_unit))),
+    about = facts | answer_pages.rules(task, threshold)
+    about |= {
         "megabytes": round((folder / MODEL).stat().st_size / 1e6, 1),
         "files": _downloads(folder / MODEL),
         "cleaning": {
@@ -59,7 +62,8 @@ def add_page(folder: Path, task: Task, facts: dict[str, Any]) -> None:
             "least_dark_share": images.LEAST_DARK_SHARE,
         },
     }
-    for source in (resources.files(__package__) / "web_page").iterdir():
+    own_files = resources.files(__package__) / "web_page"
+    for source in (*answer_pages.FILES.iterdir(), *own_files.iterdir()):
         text = source.read_text("utf-8")
         if source.name == "index.html":
             text = Template(text).substitute(

@@ -1,16 +1,9 @@
-// What both pages use. Text only ever enters a page as text nodes, never as HTML.
+// What the pages of `serve` and `label` both use.
 
-export const byId = (id) => document.getElementById(id);
-export const count = (number) => number.toLocaleString("en");
+export { byId, count, element } from "./answers/dom.js";
 
 // Never 100% for a share that is less than all.
 export const percent = (share) => `${share < 1 ? Math.min(99, Math.round(100 * share)) : 100}%`;
-
-export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
-}
 
 // The reply's JSON. Any failure is thrown as an Error whose message is fit to show.
 export async function fetchJson(url, options = {}) {

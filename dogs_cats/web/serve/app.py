@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import printable
 from dogs_cats.data.images import LARGE_PIXELS
-from dogs_cats.inference.trained import TrainedRun, promised_precision
+from dogs_cats.inference import answer_pages
+from dogs_cats.inference.trained import TrainedRun
 from dogs_cats.web import guard, site
 from dogs_cats.web.guard import Guard
 from dogs_cats.web.listener import Announce, HttpListener
@@ -123,14 +124,12 @@ def application(
 
     @app.get("/about")
     async def about() -> dict[str, Any]:
-        return {
+        return answer_pages.rules(model.task, model.threshold) | {
             "run": title,
-            "classes": model.run.classes,
             "multi_label": model.run.multi_label,
-            "target": model.task.target,
             "answer_per": model.run.answer_per,
             "abstains": model.abstains,
-            "precision": promised_precision(model.run, model.precision) if model.abstains else None,
+            "marks_unfamiliar": model.abstains,
             "doubts": model.run.doubts,
             "max_body_bytes": guard.MAX_BODY_BYTES,
         }

@@ -10,7 +10,14 @@ import numpy as np
 
 from dogs_cats.base.errors import UserError
 from dogs_cats.data import images
-from dogs_cats.inference.trained import Answer, TrainedRun, pooled, predict_each
+from dogs_cats.inference.abstention import Threshold
+from dogs_cats.inference.trained import (
+    Answer,
+    TrainedRun,
+    abstention_threshold,
+    pooled,
+    predict_each,
+)
 from dogs_cats.predictors.images import Images
 from dogs_cats.report import figures
 from dogs_cats.tasks.task import Task
@@ -50,6 +57,10 @@ class ServedRun:
     @property
     def task(self) -> Task:
         return self.run._loaded.predictor.task
+
+    @property
+    def threshold(self) -> Threshold:
+        return abstention_threshold(self.run, self.precision) if self.abstains else Threshold(0.0)
 
     def cleaned(self, upload: Upload) -> Upload:
         """It gets the same answer, since cleaning leaves a clean image as it is."""
