@@ -281,7 +281,7 @@ def familiar_photos_and_a_stranger(run):
 def assert_answers_are_the_runs(cards, run, files):
     answers = load_run(run).classify(list(files.values()), abstain=True)
     for (name, card), answer in zip(cards.items(), answers, strict=True):
-        assert ("Best guess" in card["text"]) == (answer.abstained == "unsure"), name
+        assert ("Unsure" in card["text"]) == (answer.abstained == "unsure"), name
         if answer.abstained == "unfamiliar":
             assert card["heading"] == "Unlike the training photos", name
         elif answer.interval:

@@ -343,7 +343,7 @@ def test_the_page_takes_chosen_dropped_and_pasted_photos(url, model, tab, screen
     pasted, dropped, chosen = (page.locator("article").nth(n) for n in range(3))
     expect(pasted).to_contain_text("paste is unreadable: not an image")
     expect(pasted.get_by_role("button")).to_have_count(0)
-    expect(dropped.locator(".badge")).to_have_text(re.compile("Best guess|No answer"))
+    expect(dropped.locator(".badge")).to_have_text(re.compile("Unsure|Unfamiliar"))
     expect(chosen.locator("h2")).to_have_text("dog")
     expect(chosen).to_contain_text("<i>.jpg")
     expect(chosen).to_contain_text(f"{model.run.predict(dog)[0, 1]:.1%}")
@@ -363,7 +363,7 @@ def test_the_page_names_each_failure_and_gets_over_it(url, tab, screenshot, tmp_
     page.unroute_all()
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("article h2")).to_contain_text("dog")
-    expect(page.locator("h1")).to_have_text("Try demo")
+    expect(page.locator("h1")).to_contain_text("demo")
 
     page.route("**/about", lambda route: route.fulfill(json=about | {"run": "restarted"}))
     folder = write_tree(tmp_path / "holiday", {"a.jpg": DOG})
@@ -372,7 +372,7 @@ def test_the_page_names_each_failure_and_gets_over_it(url, tab, screenshot, tmp_
     for kind in ("dragEnter", "dragOver", "drop"):
         mouse.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": dragged})
     expect(page.get_by_role("alert")).to_contain_text("This is a folder")
-    expect(page.locator("h1")).to_have_text("Try restarted")
+    expect(page.locator("h1")).to_contain_text("restarted")
     expect(page.get_by_role("button", name="Try again")).to_have_count(0)
 
 

@@ -114,7 +114,7 @@ def test_a_guess_leads_with_how_sure_it_is_and_why_it_is_not_the_likeliest(
         (PROMISED, [], "At least 95% of the sure answers", "Sure"),
         (Threshold(0.95), [], "it promises nothing", "Sure"),
         (Threshold(0.95), ["The run has no score."], "it promises nothing", "In doubt"),
-        (Threshold(math.inf), [], "every answer is marked as a best guess", "Best guess"),
+        (Threshold(math.inf), [], "every answer is marked as unsure", "Unsure"),
     ],
 )
 def test_the_page_promises_only_what_the_run_does(threshold, doubts, rule, badge, tab, url):
@@ -132,7 +132,7 @@ def test_sure_unsure_and_unfamiliar_look_different_in_both_schemes(tab, url, scr
     assert stranger.locator("h2").inner_text() == "Unlike the training photos"
     assert "its guess: dog" in stranger.inner_text() and "%" not in stranger.inner_text()
     ask([0.01, 0.99])
-    assert page.locator(".badge").all_inner_texts() == ["Sure", "No answer", "Best guess"]
+    assert page.locator(".badge").all_inner_texts() == ["Sure", "Unfamiliar", "Unsure"]
     colours, colours_of = set(), "all => all.map(each => getComputedStyle(each).color)"
     for scheme, width in (("light", 1280), ("dark", 320)):
         page.emulate_media(color_scheme=scheme)

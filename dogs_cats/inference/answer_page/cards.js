@@ -42,7 +42,8 @@ function described(about, answer) {
   const { kind, badge, heading, summary, reasons } = wordsFor(about, answer);
   const hasShares = answer.probabilities && kind !== "unfamiliar"; // a stranger's would look sure, and mean nothing
   const parts = [
-    element("div", { className: "headline" }, element("h2", {}, heading), badge && element("span", { className: "badge" }, badge)),
+    badge && element("span", { className: "badge" }, badge),
+    element("h2", {}, heading),
     element("p", { className: "summary" }, summary),
     hasShares && shares(about, answer),
     ...reasons.map((reason) => element("p", { className: "reason" }, reason)),

@@ -25,11 +25,11 @@ export const taskText = (about) => TASKS[about.target];
 
 function sureRule(about) {
   if (!about.sure_from) return "";
-  if (isNeverSure(about)) return "The precision that was asked for cannot be promised, so every answer is marked as a best guess.";
+  if (isNeverSure(about)) return "The precision that was asked for cannot be promised, so every answer is marked as unsure.";
   const promise = about.precision
     ? `At least ${setPercent(about.precision)} of the sure answers should be right, for photos like the training photos.`
-    : "That figure is the model's own estimate: it promises nothing about how many answers are right.";
-  return `An answer counts as sure from ${percent(about.sure_from)}. Below that it is a best guess. ${promise}`;
+    : "The percentages are the model's own estimates: it promises nothing about how many answers are right.";
+  return `An answer counts as sure from ${percent(about.sure_from)}. Below that it is a guess, marked as unsure. ${promise}`;
 }
 
 export function rulesText(about) {
@@ -100,10 +100,10 @@ export function wordsFor(about, answer) {
   const words = about.target === "number" ? ofNumber(about, answer) : ofClasses(about, answer);
   if (answer.abstained === "unfamiliar") {
     const summary = `The model has not learned from anything like this, so do not rely on its guess: ${words.heading}.`;
-    return { kind: "unfamiliar", badge: "No answer", heading: "Unlike the training photos", summary, reasons: [] };
+    return { kind: "unfamiliar", badge: "Unfamiliar", heading: "Unlike the training photos", summary, reasons: [] };
   }
   if (about.doubts.length) words.reasons.push("These figures are in doubt: see the top of the page.");
-  if (answer.abstained) return { ...words, kind: "unsure", badge: "Best guess" };
+  if (answer.abstained) return { ...words, kind: "unsure", badge: "Unsure" };
   if (about.doubts.length) return { ...words, kind: "doubted", badge: "In doubt" };
   return { ...words, kind: "answered", badge: about.sure_from ? "Sure" : "" };
 }

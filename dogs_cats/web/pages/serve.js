@@ -13,7 +13,7 @@ const PASSING_STATUSES = [undefined, 408, 503];
 async function showAbout() {
   try {
     const about = await fetchJson("about");
-    document.title = byId("title").textContent = `Try ${about.run}`;
+    document.title = byId("title").textContent = `Try the model “${about.run}”`;
     introduce(about, about.answer_per === "group" ? AS_ONE_SUBJECT : "");
     showStatus("");
     return about;
