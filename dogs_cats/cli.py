@@ -262,8 +262,7 @@ def evaluate(
         card = Scorecard(scored, run._loaded.predictor.main.label_numbers, points)
         title = source or scoring.title(run._folders, scored.predictions)
         if report:
-            name = " + ".join(folder.path.resolve().name for folder in run._folders)
-            page.write_evaluation(report, name, without_secrets(title), scored, card)
+            page.write_evaluation(report, run._folders, without_secrets(title), scored, card)
     _print(json.dumps(card.as_json()) if as_json else "\n".join(card.lines(title)))
 
 

@@ -29,7 +29,9 @@ def test_a_run_shows_its_scores_and_its_report_as_text(trained, tmp_path):
         assert f"log loss {loss:.4f}" in shown and "\x1b" not in shown
     assert "&lt;b&gt;" in run._repr_html_() and "<b>" not in run._repr_html_()
     framed = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"]*)"></iframe>', run.report()._repr_html_())
-    assert html.unescape(framed[1]) == (folder / "report.html").read_text("utf-8")
+    assert html.unescape(framed[1]).replace("about:srcdoc#", "#") == (
+        folder / "report.html"
+    ).read_text("utf-8")
 
     (folder / "summary.json").unlink()
     (folder / "report.html").unlink()

@@ -32,6 +32,8 @@ class Scored:
     task: Task
     unknown_classes: dict[str, int] = field(default_factory=dict)
     """The images of each class that the source has and the run lacks."""
+    records: Records | None = None
+    """Of the source, if the images are not the run's own held-out ones."""
 
     def scores(self) -> Scores:
         own = self.predictions
@@ -44,7 +46,8 @@ class Scored:
 
     @cached_property
     def doubts(self) -> list[str]:
-        return [*self.predictions.doubts, *shortcuts.doubts(self.task, self.predictions)]
+        found = [*self.predictions.doubts, *shortcuts.doubts(self.task, self.predictions)]
+        return list(dict.fromkeys(found))
 
     @property
     def can_be_scored(self) -> bool:

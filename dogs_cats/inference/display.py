@@ -19,7 +19,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         # In a frame, so that the page's styles and the notebook's stay apart.
-        page = html.escape(self.path.read_text("utf-8"))
+        # There, a bare #link would load the notebook's own address.
+        page = html.escape(self.path.read_text("utf-8").replace('href="#', 'href="about:srcdoc#'))
         style = "width: 100%; height: 45rem; border: 0"
         return f'<iframe title="Training report" sandbox="allow-downloads" style="{style}" srcdoc="{page}"></iframe>'
 

@@ -24,7 +24,7 @@ from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.loading import Loaded
 from dogs_cats.predictors.predictor import Predictor
-from dogs_cats.runs import other_source, reading, remembering, run_records
+from dogs_cats.runs import other_source, reading, remembering, run_records, saved_evidence
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.sources import spelling
 from dogs_cats.tasks.task import Task
@@ -43,8 +43,10 @@ def of_held_out(runs: Sequence[RunFolder], loaded: Loaded) -> Scored:
     rows = held_out.is_validation if held_out.is_validation.any() else held_out.by_best
     task = recall.cross_fitted(task, held_out, rows)
     held_out = held_out.where(rows)
+    doubts = [*held_out.doubts, *(doubt for run in runs for doubt in saved_evidence.doubts(run))]
     if doubt := evidence.test_doubt(task):
-        held_out = replace(held_out, doubts=(*held_out.doubts, doubt))
+        doubts.append(doubt)
+    held_out = replace(held_out, doubts=tuple(doubts))
     scored = Scored(held_out, task if has_both and len(runs) == 1 else task.untuned())
     if not scored.can_be_scored:
         why = " ".join([f"{runs[0]} has no held-out images to score.", *held_out.notes])
@@ -98,7 +100,7 @@ def of_source(
         memories = [replace(m, train=np.concatenate([m.train, m.validation])) for m in memories]
     fair = recognising.unseen_of(every, images, memories, predictor, extractor)
     if Scored(fair, task).can_be_scored:
-        return Scored(fair, task, unknown)
+        return Scored(fair, task, unknown, found)
     if task.sought:
         raise UserError(
             f"--recall cannot be scored on {source}: only {len(fair):,} of its {task.counted} are "

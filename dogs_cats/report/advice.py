@@ -1,5 +1,6 @@
 """What to try next, from a run's own figures. A step is a finding, and on its last line a command."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dogs_cats.base.text import some
 from dogs_cats.config.architectures import MOBILENET
 from dogs_cats.data.records import Records
-from dogs_cats.evaluation import selecting
+from dogs_cats.evaluation import evidence, selecting
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.report import too_short
@@ -63,6 +64,25 @@ def without_labels(commands: Commands) -> list[str]:
         f"them, for a run with a score:\n{commands.review()}",
         f"Or score this run on photos in a folder for each class, in place of the last word:\n{evaluate}",
     ]
+
+
+def on_doubts(runs: Sequence[str], doubts: Sequence[str]) -> list[str]:
+    """One step if there is any doubt: whatever its cause, photos from elsewhere put it to the test."""
+    if not doubts:
+        return []
+    finding = (
+        "To settle a doubt about the score, test the run on labelled photos that no model has seen, "
+        "from another occasion or camera, and alike in size and light for every label. Give their "
+        "folder or table in place of the last word:"
+    )
+    if evidence.GUESSING in doubts:
+        finding = f"The run's own report.html says how it may beat guessing. {finding}"
+    return [f"{finding}\n{line('evaluate', *runs, 'LABELLED_PHOTOS')}"]
+
+
+def try_it(commands: Commands) -> str:
+    predict = line("predict", commands.model_dir, "NEW_PHOTOS")
+    return f"Try it on a folder of new photos, in place of the last word:\n{predict}"
 
 
 def _pretrained_weights(commands: Commands) -> str | None:

@@ -29,6 +29,10 @@ def free_folder(name: str) -> str:
     return next(each for each in names if not Path(each).exists())
 
 
+def address_of(run: RunFolder) -> str:
+    return str(run.address or run.path.resolve())
+
+
 @dataclass(frozen=True)
 class Commands:
     config: Config
@@ -36,7 +40,7 @@ class Commands:
 
     @property
     def model_dir(self) -> str:
-        return str(self.run.address or self.run.path.resolve())
+        return address_of(self.run)
 
     def with_config(self, command: str, *words: str) -> str:
         return line(command, "--config", self.run.config.resolve(), *words)

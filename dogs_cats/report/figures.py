@@ -27,7 +27,8 @@ from dogs_cats.tasks.scores import figure
 _BLUE, _ORANGE, _GREY = "#2563eb", "#ea580c", "#94a3b8"
 _TILE = 224
 _MOST_POINTS = 1000
-_MOST_NAMED_CLASSES, _LONGEST_NAME = 20, 28
+MOST_CLASSES_DRAWN = 20
+_CLASSES_OF_A_PART, _LONGEST_NAME = 14, 28
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, which an editor can change and any script can use
     "svg.hashsalt": "chart",  # the same chart is the same file
@@ -219,27 +220,40 @@ def scatter(chart: Scatter) -> Plot:
     return _plot(axes, ("predicted", "label"), zip(answers, labels, strict=True))
 
 
+def confused_pairs(counts: np.ndarray) -> list[tuple[int, int]]:
+    """(label, answer) of each kind of mistake, the commonest first."""
+    pairs = ((a, b) for a, b in np.argwhere(counts).tolist() if a != b)
+    return sorted(pairs, key=lambda pair: -counts[pair])
+
+
 @_own_style()
 def confusion(classes: Sequence[str], counts: np.ndarray, counted: str = "images") -> Plot:
-    """Shaded by the share of each true class. Many classes get numbers, and no rows for a 0."""
-    shares, size = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), len(classes)
-    if size > _MOST_NAMED_CLASSES:
-        axes, cells = _axes("predicted class number", "true class number", 4.0), np.argwhere(counts)
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-    else:
-        names, cells = list(map(_short, classes)), np.argwhere(counts >= 0)
-        inches = max(2.4, size * (0.15 + 0.08 * len(f"{counts.max():,}")))
-        axes, places = _axes("predicted class", "true class", inches, inches), np.arange(size)
-        axes.set_position((0, 0, 1, 1))  # the names lie outside, and the file grows to hold them
-        axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set_xticks(places, names, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_yticks(places, names)
-        axes.invert_yaxis()
-        for a, b in cells:
-            colour = "white" if shares[a, b] > 0.6 else "black"
-            axes.text(b, a, f"{counts[a, b]:,}", color=colour, ha="center", va="center", size=9)
+    """Shaded by the share of each true class.
+
+    Of many classes it draws the most confused, and the CSV file has every count but the zeros.
+    """
+    names = columns = list(map(_short, classes))
+    drawn, listed = counts, np.argwhere(counts >= 0)
+    if len(classes) > MOST_CLASSES_DRAWN:
+        confused = [number for pair in confused_pairs(counts) for number in pair]
+        kept = sorted(list(dict.fromkeys([*confused, *range(len(classes))]))[:_CLASSES_OF_A_PART])
+        part, names = counts[np.ix_(kept, kept)], [names[number] for number in kept]
+        drawn = np.column_stack([part, counts[kept].sum(axis=1) - part.sum(axis=1)])
+        columns, listed = [*names, "(any other)"], np.argwhere(counts)
+    shares = drawn / np.maximum(drawn.sum(axis=1, keepdims=True), 1)
+    inches = max(2.4, len(columns) * (0.17 + 0.08 * len(f"{drawn.max():,}")))
+    axes = _axes("predicted class", "true class", inches, inches)
+    axes.set_position((0, 0, 1, 1))  # the names lie outside, and the file grows to hold them
+    across, down = np.arange(len(columns)), np.arange(len(names))
+    axes.pcolormesh(across, down, shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(across, columns, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(down, names)
+    axes.invert_yaxis()
     axes.grid(False)
-    rows = ((classes[a], classes[b], counts[a, b]) for a, b in cells)
+    for (a, b), count in np.ndenumerate(drawn):
+        colour = "white" if shares[a, b] > 0.6 else "black" if count else _GREY
+        axes.text(b, a, f"{count:,}", color=colour, ha="center", va="center", size=9)
+    rows = ((classes[a], classes[b], counts[a, b]) for a, b in listed)
     return _plot(axes, ("label", "predicted", counted), rows)
 
 

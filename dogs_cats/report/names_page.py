@@ -1,8 +1,5 @@
 """`report.html` for a run from its classes' names alone: its answers, for a person to look over."""
 
-from pathlib import Path
-
-import jinja2
 import numpy as np
 
 from dogs_cats.base import files, messages, yaml_text
@@ -10,7 +7,8 @@ from dogs_cats.base.text import some
 from dogs_cats.config import Config
 from dogs_cats.data.records import Records
 from dogs_cats.evaluation.summary import Summary
-from dogs_cats.report import commands, figures
+from dogs_cats.report import advice, figures, templates
+from dogs_cats.report.commands import Commands
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.sources import unlabelled
 
@@ -44,16 +42,12 @@ def write(
             for row in rows[places.astype(int)]
         ]
         sections.append((name, described.get(name), len(rows), shown))
-    template = Path(__file__).with_suffix(".html").read_text("utf-8")
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    page = environment.from_string(template).render(
+    page = templates.render(
+        "names_page.html",
         name=run.path.resolve().name,
         summary=summary,
         sections=sections,
-        steps=[step.rpartition("\n")[::2] for step in summary["advice"]],
-        predict=commands.line("predict", commands.Commands(config, run).model_dir, "NEW_PHOTOS"),
+        steps=[*summary["advice"], advice.try_it(Commands(config, run))],
         skipped=records.manifest.skipped,
         config=yaml_text.dump(config.as_dict()),
     )

@@ -342,6 +342,3 @@ class Number(Task):
         self, predicted: np.ndarray, labels: np.ndarray, answers: np.ndarray | None = None
     ) -> list[Chart]:
         return [Scatter(labels, self.decide(predicted), *self.ends(predicted))]
-
-    def telling_outputs(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.zeros(len(labels), int)

@@ -171,6 +171,3 @@ class OneLabel(Task):
 
     def evidence(self, head: np.ndarray) -> np.ndarray:
         return head - head.mean(axis=0)  # softmax ignores the mean
-
-    def telling_outputs(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.decide(predicted)

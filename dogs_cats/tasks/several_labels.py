@@ -182,6 +182,3 @@ class SeveralLabels(Task):
     ) -> list[Chart]:
         right = (predicted >= 0.5) == labels  # each label of each image is a choice between two
         return [Reliability(np.maximum(predicted, 1 - predicted).ravel(), right.ravel(), 2)]
-
-    def telling_outputs(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.abs(predicted - labels).argmax(axis=1)

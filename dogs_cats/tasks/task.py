@@ -338,7 +338,3 @@ class Task(ABC):
     def evidence(self, head: np.ndarray) -> np.ndarray:
         """[outputs, width]: the part of a head's weights that speaks for each output."""
         return head
-
-    @abstractmethod
-    def telling_outputs(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """For each image, the output whose activation map best explains a mistake."""

@@ -212,7 +212,7 @@ def test_a_run_takes_the_graphs_size_and_outlives_the_file(train, command, tmp_p
     assert f"The images that {path} learned from" in (run / "summary.json").read_text()
     assert Classifier.read(run / "model.safetensors")[0].views == (View(size=SIDE),)
     report = (run / "report.html").read_text()
-    assert "<td>32 px</td>" in report
+    assert ">32 px</td>" in report
     assert "activation map" not in report
 
     (photo := tmp_path / "photo.jpg").write_bytes(encoded(cartoon(1, 0)))

@@ -37,6 +37,14 @@ def test_class_names_stay_text_in_both_files():
     assert rows[0]["label"] == "'=1+1" and [int(row["images"]) for row in rows] == list(range(25))
 
 
+def test_a_large_matrix_names_its_most_confused_classes_and_its_table_has_all():
+    counts = 9 * np.eye(81, dtype=int)
+    counts[70, 55] = 4
+    texts, rows = opened(figures.confusion([f"breed {n}" for n in range(81)], counts))
+    assert texts.count("breed 70") == texts.count("breed 55") == 2 and "breed 40" not in texts
+    assert sum(int(row["images"]) for row in rows) == counts.sum()
+
+
 def test_a_notebooks_style_does_not_reach_a_chart():
     plain = figures.confusion(("a", "b"), np.eye(2, dtype=int))
     with matplotlib.rc_context({"savefig.facecolor": "black", "font.size": 30}):
