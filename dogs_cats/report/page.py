@@ -29,7 +29,7 @@ from dogs_cats.tasks.task import Task
 from dogs_cats.training.results import Outcome
 
 _DUPLICATES = 6
-_LINK_TITLES = {"confusion": "Confusion", "precision": "When sure"}  # the others have short titles
+_LINK_TITLES = {"confusion": "Confusion", "roc": "ROC", "precision": "When sure"}
 
 
 def write_report(
