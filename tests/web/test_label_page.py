@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import shlex
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,11 @@ from playwright.sync_api import expect
 
 from dogs_cats.convert.store import prepare_records
 from dogs_cats.models import text_tower
+from dogs_cats.sources.user_tables import Decision
 from dogs_cats.training.arguments import config_of
 from dogs_cats.web.label import session, settings
+from dogs_cats.web.label.book import Change, ConflictError
+from dogs_cats.web.label.review import Review
 
 
 def saved():
@@ -144,6 +149,7 @@ def test_a_runs_suspects_and_duplicates_are_reviewed(
     suspects = files(page)
     assert set(suspects[:2]) == {"blue/6.jpg", "red/9.jpg"}
     screenshot(page, "label-suspects")
+    expect(page.locator("#run-note")).to_be_hidden()
     press(page, "n")
     expect(page.locator("#empty")).to_contain_text(f"Still in this view: {len(suspects)}")
     press(page, "n")
@@ -155,6 +161,7 @@ def test_a_runs_suspects_and_duplicates_are_reviewed(
     press(page, "v")
     assert files(page) == ["red/0.jpg", "red/copy.jpg"]
     press(page, "k", "d")
+    expect(page.locator("#run-note")).to_contain_text("The run lacks 2 of the corrections")
     screenshot(page, "label-duplicates")
 
     assert command(*shlex.split(page.locator("#command").inner_text())[1:]).status == 0
@@ -200,7 +207,7 @@ def test_changes_to_classes_move_no_other_key(few, address, tab, screenshot):
     names, keys = files(page), page.locator("#classes .give")
     few.book.rename_class("red", "rose")  # as another tab would
     expect(keys).to_have_text(["1 rose", "2 blue", "3 green", f"4 {long}"])
-    keys.nth(1).dblclick()
+    keys.nth(1).click()
     answer(page, "m", "bl", "gr")
     press(page, "2", "4")
     assert saved() == {names[0]: ("green", "labelled"), names[1]: (long, "labelled")}
@@ -219,7 +226,7 @@ def test_changes_to_classes_move_no_other_key(few, address, tab, screenshot):
     answer(page, "f", names[2])
     assert files(page) == [names[2]] and names[2] not in saved()
     page.set_viewport_size({"width": 390, "height": 700})
-    for part in ("#classes", "#accuracy", ".card", "footer"):
+    for part in ("#classes", ".card", "footer"):
         expect(page.locator(part)).to_be_in_viewport()
     screenshot(page, "label-phone")
 
@@ -238,7 +245,7 @@ def test_a_failed_save_is_shown_and_never_as_saved(
         patch.setattr(os, "fsync", full)
         press(page, "2")
         expect(page.locator("#failure")).to_contain_text("No space left on device")
-        expect(page.locator(".card .state")).to_have_text(["✓ red", "Not saved", "", ""])
+        expect(page.locator(".card .state")).to_have_text(["✓ red", "Not saved: blue", "", ""])
         screenshot(page, "label-full-disk")
     press(page, "ArrowLeft", "2")
     expect(page.locator("#failure")).to_be_hidden()
@@ -246,7 +253,7 @@ def test_a_failed_save_is_shown_and_never_as_saved(
     stack.close()
     press(page, "1")
     expect(page.locator("#failure")).to_contain_text("does not answer")
-    expect(page.locator(".card .state")).to_have_text(["✓ red", "✓ blue", "Not saved", ""])
+    expect(page.locator(".card .state")).to_have_text(["✓ red", "✓ blue", "Not saved: red", ""])
     screenshot(page, "label-stopped")
     assert list(saved()) == names[:2]
 
@@ -341,3 +348,234 @@ def test_both_searches_work_by_touch(sitting, address, tinted, browser, screensh
         page.locator(".card").nth(5).tap()
         page.get_by_role("button", name="Like this").tap()
         expect(page.locator(".card .file").first).to_have_text(blue)
+
+
+def button(page, name):
+    scope = page.locator("#large") if page.locator("#large").is_visible() else page
+    return scope.get_by_role("button", name=re.compile(f"^{re.escape(name)}")).first
+
+
+def release(page):
+    page.mouse.up()
+    press(page)
+
+
+@pytest.mark.parametrize("answer_comes", ["before the press", "during the press"])
+def test_the_click_that_focuses_a_window_overwrites_nothing(few, address, tab, answer_comes):
+    """A headless window always has the focus, so the test sends the event that such a click does."""
+    url = address(few)
+    one, other = tab(url), tab(url)
+    first, _ = files(one)[0], files(other)
+    press(one, "1")
+    blue = other.locator("#classes .give").nth(1)
+    blue.hover()
+    if answer_comes == "during the press":
+        other.mouse.down()
+    other.evaluate("dispatchEvent(new FocusEvent('focus'))")
+    other.wait_for_function("() => document.querySelector('.card .label')")
+    if answer_comes == "during the press":
+        other.wait_for_timeout(1200)
+    else:
+        other.mouse.down()
+    release(other)
+    assert saved() == {first: ("red", "labelled")}
+    expect(other.locator("#failure")).to_contain_text("changed in another tab")
+    button(other, "Save again").click()
+    press(other)
+    assert saved() == {first: ("blue", "labelled")}
+
+
+@pytest.fixture
+def taught(sitting, tinted):
+    """Has 30 labels, and is confident of most of the other 30 photos."""
+    truth = tinted(60)
+    opened = sitting("photos")
+    for name in ("red", "blue"):
+        opened.book.add_class(name)
+    labelled = list(truth.items())[:30]
+    opened.book.change([Change(file, None, Decision(tint, "labelled")) for file, tint in labelled])
+    opened.learner.refit()
+    opened.learner.wait_for_fit(None)
+    return opened
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_suggestions_go_with_their_merged_class(taught, address, tab, elsewhere):
+    page = tab(address(taught))
+    files(page)
+    press(page, "v")
+    old = page.locator(".guess").first.inner_text().partition("?")[0]
+    into = "red" if old == "blue" else "blue"
+    if elsewhere:
+        taught.book.merge_class(old, into)
+        taught.book.add_class("green")
+        expect(page.locator("#classes")).to_contain_text("green")
+    else:
+        answer(page, "m", old, into)
+        answer(page, "c", old)
+    press(page, "a")
+    assert len(saved()) == 30
+    expect(page.locator(".guess")).to_have_count(0)
+
+
+@pytest.mark.long
+def test_every_click_counts_and_no_class_moves(few, address, tab):
+    few.learner.computing = ("a_backbone", 1)
+    page = tab(address(few))
+    names, blue = files(page), page.locator("#classes .give").nth(1)
+    place = blue.bounding_box()
+    few.learner.computing = None
+    few.book.remove_class("red")
+    expect(page.locator("#computing")).to_be_hidden()
+    expect(page.locator("#classes .give")).to_have_count(1)
+    blue = page.locator("#classes .give")
+    assert blue.bounding_box() == place
+    blue.click(click_count=3)
+    press(page)
+    assert set(saved()) == set(names[:3])
+    page.mouse.down()
+    few.book.change([Change(names[0], Decision("blue", "labelled"), None)])
+    expect(page.locator("#classes .browse")).to_have_text("2")
+    release(page)
+    assert set(saved()) == set(names[1:])
+
+
+def test_a_failed_decision_stays_until_it_is_saved_or_discarded(few, address, tab, monkeypatch):
+    page = tab(address(few))
+    names = files(page)
+    press(page, "1")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", locked)
+        press(page, "2", "2")
+    press(page, "u")
+    assert saved() == {names[0]: ("red", "labelled")}
+    for key in "nv":
+        press(page, key)
+        expect(page.locator(".card .state")).to_have_text(["✓ red", "Not saved: blue", "", ""])
+    button(page, "Save again").click()
+    press(page)
+    assert saved() == {names[0]: ("red", "labelled"), names[1]: ("blue", "labelled")}
+    press(page, "u", "u")
+    assert not saved()
+
+
+def test_a_server_that_hangs_is_reported_for_every_waiting_decision(few, address, tab):
+    page = tab(address(few))
+    files(page)
+    page.clock.install()
+    page.route("**/api/decisions*", lambda route: None)
+    for key in "12":
+        page.keyboard.press(key)
+    expect(page.locator("#saved")).to_have_text("Saving…")
+    page.clock.fast_forward(16_000)
+    expect(page.locator(".unsaved")).to_have_text(["Not saved: red", "Not saved: blue"])
+    expect(page.locator("#failure")).to_be_visible()
+
+
+def test_a_label_changed_in_a_search_is_no_suspect(taught, address, tab):
+    page = tab(address(taught))
+    files(page)
+    answer(page, "b", "red")
+    first = files(page)[0]
+    press(page, "2")
+    assert saved()[first] == ("blue", "reviewed")
+    taught.learner.wait_for_fit(None)
+    assert not taught.page("suspects")
+
+
+def test_duplicates_that_could_not_be_loaded_are_not_called_settled(few, address, tab):
+    page = tab(address(replace(few, review=Review({}, [], "The records are gone."))))
+    button(page, "Duplicates ?").click()
+    expect(page.locator("#empty")).to_have_text("The records are gone.")
+
+
+@pytest.mark.long
+def test_touch_does_all_that_keys_do(taught, address, browser, screenshot, monkeypatch):
+    for number in range(15):
+        taught.book.add_class(f"class {number}")
+    with browser.new_context(has_touch=True, viewport={"width": 390, "height": 700}) as phone:
+        page = phone.new_page()
+        page.goto(address(taught))
+
+        def tap(*names):
+            for name in names:
+                button(page, name).tap()
+                press(page)
+
+        tap("Confident")
+        names = files(page)
+        for each in page.locator("#classes .give").all():
+            expect(each).to_be_in_viewport(ratio=1)
+        place = page.locator("#classes").bounding_box()
+        page.locator(".card").last.scroll_into_view_if_needed()
+        assert page.locator("#classes").bounding_box() == place
+        tap("Take suggestion", "Next page", "Back")
+        assert files(page) == names and saved()[names[0]][1] == "labelled"
+        tap("Take back", "Large", "class 14")
+        assert names[0] not in saved() and saved()[names[1]][0] == "class 14"
+        screenshot(page, "label-phone-large")
+        tap("Close")
+        for number in (3, 5):
+            page.locator(".tick").nth(number).tap()
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", locked)
+            tap("Drop")
+        expect(page.locator("#failure")).to_be_in_viewport(ratio=1)
+        screenshot(page, "label-phone-failure")
+        tap("Save again")
+        assert saved()[names[3]] == saved()[names[5]] == ("", "dropped")
+
+        tap("Sort into folders")
+        expect(page.locator("#sorted-folder")).to_have_text(str(Path("photos-sorted").resolve()))
+        tap("Copy the 31 labelled")
+        expect(page.locator("#sort-result")).to_have_text("Copied 31 by their labels.")
+    copies = {path.name: path.parent.name for path in Path("photos-sorted").glob("*/*")}
+    assert copies == {file: label for file, (label, _) in saved().items() if label}
+
+
+def test_sorting_writes_only_a_new_folder_that_it_named(taught):
+    write_tree(Path("photos-sorted"), {"red/0.jpg": "mine"})
+    for other in ("photos-sorted", "elsewhere"):
+        with pytest.raises(ConflictError):
+            taught.sort_into(str(Path(other).resolve()), True)
+    taught.book.change([Change("58.jpg", None, Decision("", "dropped"))])
+    taught.book.change([Change("59.jpg", None, Decision("", "skipped"))])
+    counts = taught.sort_into(taught.status()["sorted_folder"], True)
+    sure = {card["file"] for card in taught.page("class", "red") + taught.page("class", "blue")}
+    others = [f"{n}.jpg" for n in range(30, 58)]
+    sure |= {
+        f for f, s in zip(others, taught.suggestions_for(others), strict=True) if s["confident"]
+    }
+    assert len(sure) > 40
+    assert counts == {"labelled": 30, "suggested": len(sure) - 30, "unsure": 59 - len(sure)}
+    copies = {path.name: path for path in Path("photos-sorted-2").glob("*/*")}
+    wanted = {f"{n}.jpg": ("red", "blue")[n % 2] for n in range(60) if n != 58}
+    wanted |= dict.fromkeys(wanted.keys() - sure, "unsure")
+    assert {name: path.parent.name for name, path in copies.items()} == wanted
+    assert all(path.read_bytes() == Path("photos", n).read_bytes() for n, path in copies.items())
+    assert Path("photos-sorted/red/0.jpg").read_text() == "mine" and not Path("elsewhere").exists()
+
+
+def test_sorted_copies_never_go_inside_the_source(sitting, tinted, tmp_path):
+    tinted(2)
+    opened = sitting("photos", labels="photos/labels.csv")
+    assert opened.status()["sorted_folder"] == str(tmp_path / "photos-sorted")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_digits_outlast_two_renames_in_the_file(sitting, tinted, stack, restart):
+    tinted(3)
+    opened = sitting("photos")
+    for name in ("zebra", "spare", "mole", "ant"):
+        opened.book.add_class(name)
+    labels = enumerate(("zebra", "mole", "ant"))
+    opened.book.change([Change(f"{n}.jpg", None, Decision(to, "labelled")) for n, to in labels])
+    opened.book.remove_class("spare")
+    path = Path("labels.csv")
+    path.write_bytes(path.read_bytes().replace(b"zebra", b"yak").replace(b"mole", b"bee"))
+    if restart:
+        stack.close()
+        opened = sitting("photos")
+    places = {each["name"]: each["place"] for each in opened.status()["classes"]}
+    assert places == {"yak": 0, "bee": 2, "ant": 3}

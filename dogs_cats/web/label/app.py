@@ -110,4 +110,9 @@ def application(session: Session) -> FastAPI:
         with saving():
             book.remove_class(name)
 
+    @app.post("/api/sort")
+    def sort(folder: Text, with_suggestions: Annotated[bool, Body()]) -> dict[str, int]:
+        with saving():
+            return session.sort_into(folder, with_suggestions)
+
     return app

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dogs_cats.base import messages
@@ -12,6 +12,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import natural_key, printable
 from dogs_cats.sources.decisions import Decisions
 from dogs_cats.sources.user_tables import WITHOUT_LABEL, Decision, label_in
+from dogs_cats.web.label.class_keys import ClassKey, ClassKeys
 from dogs_cats.web.label.collection import Collection
 from dogs_cats.web.label.labels_file import LabelsFile
 
@@ -42,6 +43,7 @@ class Standing:
     kinds: list[str]
     """For each photo, the kind of its decision; empty if there is none."""
     classes: tuple[str, ...]
+    keys: Mapping[str, ClassKey] = field(default_factory=dict)
 
     @cached_property
     def counts(self) -> Counter[str | None]:
@@ -79,6 +81,7 @@ class Book:
         self._source_labels = {i.name: i.label for i in self.photos + collection.others}
         self._reader, self._lock = collection.reader, threading.Lock()
         self._listed = collection.listed
+        self._keys = ClassKeys(file.path, collection.listed)
         self.edition = 0.0
         """Changes when the file is edited or a class is renamed, which outdates a page's cards."""
         self.decisions = Decisions()
@@ -113,9 +116,19 @@ class Book:
 
     def _read(self) -> list[str]:
         self.decisions, notes = self.file.read()
-        self.standing = self._standing(self.decisions, self._classes_of(self.decisions))
+        self._publish(self._standing(self.decisions, self._classes_of(self.decisions)), None)
         self.edition = time.time()
         return notes
+
+    def _publish(self, standing: Standing, new_names: Mapping[str, str] | None) -> None:
+        """`new_names` is None for a change made outside the page: then the photos tell."""
+        labels = dict(zip(self.rows, standing.labels, strict=True))
+        if new_names is None:
+            earlier = self._keys.by_name.items()
+            pairs = ((old, labels.get(photo)) for old, key in earlier for photo in key.examples)
+            new_names = names_today(pairs)
+        keys = self._keys.follow(standing.classes, labels.items(), new_names)
+        self.standing = replace(standing, keys=keys)
 
     def catch_up(self) -> bool:
         """Reads the file again if another program has changed it, and says whether one has."""
@@ -127,7 +140,9 @@ class Book:
             self._read()
         return self.standing
 
-    def _save(self, decisions: Decisions, classes: Sequence[str]) -> None:
+    def _save(
+        self, decisions: Decisions, classes: Sequence[str], renamed: Mapping[str, str] | None
+    ) -> None:
         standing = self._standing(decisions, classes)
         new_names = {old: new for old, (new, _) in decisions.by_class.items()}
         from_source = {new_names.get(name, name) for name in self._reader.classes}
@@ -136,13 +151,14 @@ class Book:
         added = [n for n in standing.classes if n not in from_source or n not in standing.counts]
         decisions = replace(decisions, added_classes=[*dict.fromkeys([*added, *hidden])])
         self.file.write(decisions)
-        self.decisions, self.standing = decisions, standing
+        self.decisions = decisions
+        self._publish(standing, renamed)
         kept = {*standing.classes, *decisions.by_class}
         self._listed = tuple(name for name in self._listed if name in kept)
 
     def start_from(self, decisions: Decisions) -> None:
         with self._lock:
-            self._save(decisions, self._classes_of(decisions))
+            self._save(decisions, self._classes_of(decisions), None)
 
     def change(self, changes: Sequence[Change]) -> None:
         """All or none."""
@@ -156,7 +172,9 @@ class Book:
                     continue
                 of_its_class = by_class.get(self._source_labels[change.file] or "")
                 _set(by_photo, change.file, None if change.after == of_its_class else change.after)
-            self._save(replace(self.decisions, by_photo=by_photo, by_class=by_class), now.classes)
+            self._save(
+                replace(self.decisions, by_photo=by_photo, by_class=by_class), now.classes, {}
+            )
             if any(change.source_class for change in changes):
                 self.edition = time.time()
 
@@ -179,7 +197,7 @@ class Book:
         with self._lock:
             now = self._current()
             name = self._new_name(typed, now.classes)
-            self._save(self.decisions, (*now.classes, name))
+            self._save(self.decisions, (*now.classes, name), {})
         return name
 
     def remove_class(self, name: str) -> None:
@@ -187,7 +205,7 @@ class Book:
             now = self._current()
             if count := now.counts[name]:
                 raise UserError(f"{name} still has {count:,} photos. Give them other labels first.")
-            self._save(self.decisions, [each for each in now.classes if each != name])
+            self._save(self.decisions, [each for each in now.classes if each != name], {})
 
     def rename_class(self, old: str, typed: str) -> str:
         """Returns the new name."""
@@ -229,7 +247,7 @@ class Book:
         stale = self.decisions.stale
         if new and new not in self.standing.classes:  # undoing a merge would not reach these rows
             stale = [row._replace(label=new) if row.label == old else row for row in stale]
-        self._save(Decisions(by_photo, by_class, stale=stale), classes)
+        self._save(Decisions(by_photo, by_class, stale=stale), classes, {old: new})
         self.edition = time.time()
 
     def _new_name(self, typed: str, taken: Sequence[str]) -> str:

@@ -17,9 +17,10 @@ from dogs_cats.web.label import (
     other_tables,
     owner,
     review,
+    sorted_copies,
     thumbnails,
 )
-from dogs_cats.web.label.book import Book
+from dogs_cats.web.label.book import Book, ConflictError
 from dogs_cats.web.label.labels_file import LabelsFile
 from dogs_cats.web.label.learner import Learner
 from dogs_cats.web.label.review import Review
@@ -96,20 +97,24 @@ class Session:
         computing, edition = self.learner.computing, self.book.edition
         progress = self.learner.progress
         views = self._views()
-        now, found, listed = views.now, views.suggestions, self.settings.config.data.classes
+        now, found = views.now, views.suggestions
         estimate = found and checks.estimate(views.checked, now, found)
         return {
-            # The browser remembers each class's digit under it. A new list sets them afresh.
-            "key": cache.key(self.key, listed) if listed else self.key,
             "source": some(self.settings.config.data.sources),
             "labels_file": str(self.settings.labels),
             "command": self.train_command,
+            "sorted_folder": str(sorted_copies.next_folder(self.settings)),
             "edition": edition,
             "has_run": self.review is not None,
+            "corrections_missed": self.review.corrections_missed(now) if self.review else 0,
+            "why_no_duplicates": self.review.why_no_duplicates if self.review else "",
             "can_doubt": bool(self.review or (found and found.is_seasoned and not computing)),
             "photos": len(now.labels),
             "labelled": len(now.labels) - now.counts[None],
-            "classes": [{"name": name, "count": now.counts[name]} for name in now.classes],
+            "classes": [
+                {"name": name, "count": now.counts[name], "place": key.place, "id": key.id}
+                for name, key in sorted(now.keys.items(), key=lambda pair: pair[1].place)
+            ],
             "waiting": {
                 "teach": len(views.open_rows),
                 "confident": len(views.confident),
@@ -174,6 +179,14 @@ class Session:
             }
         about = {"reason": pick.reason, "copies": pick.copies, "suggestion": suggestion}
         return self._standing(views, row) | about
+
+    def sort_into(self, folder_shown: str, with_suggestions: bool) -> dict[str, int]:
+        """Writes only to the folder that `status` names, and only if the page has shown that one."""
+        folder = sorted_copies.next_folder(self.settings)
+        if str(folder) != folder_shown:
+            raise ConflictError(f"The next free folder is {folder}, not {folder_shown}.")
+        self.book.catch_up()
+        return sorted_copies.write(folder, self.book.photos, self._views(), with_suggestions)
 
     def picture(self, file: str, side: int) -> bytes:
         photo = self.book.photos[self._row(file)]

@@ -5,6 +5,7 @@ import { photoAddress } from "./label-api.js";
 
 export const CLASS_KEYS = "1234567890";
 const FEWEST_PER_CLASS = 10;
+const brief = new Intl.NumberFormat("en", { notation: "compact" });
 const VIEWS = {
   teach: {
     title: "To label",
@@ -12,7 +13,7 @@ const VIEWS = {
   },
   confident: {
     title: "Confident",
-    about: "Photos that the model is sure of, one class at a time. Correct the odd ones out, then accept the rest with A.",
+    about: "Photos that the model is sure of, one class at a time. Correct the odd ones out, then accept the rest.",
     empty: "The model is not sure of any further photo. More labels will teach it.",
   },
   check: {
@@ -32,7 +33,7 @@ const VIEWS = {
   },
   set_aside: {
     title: "Set aside",
-    about: "Skipped, dropped and unreadable photos. Give one a label, or take its decision back with Delete.",
+    about: "Skipped, dropped and unreadable photos. Give one a label, or take its decision back.",
     empty: "No more photos are skipped, dropped or unreadable.",
   },
   found: { about: "The photos whose files have this in their names.", empty: "No more files have this in their names." },
@@ -41,9 +42,9 @@ const VIEWS = {
   class: { about: "The photos of this class.", empty: "This class has no more photos." },
 };
 const REASONS = {
-  hard: "The model learns most from these. Press a class's key for the framed photo, or Enter for its suggestion.",
-  cover: "These photos cover the collection. Press a class's key for the framed photo.",
-  random: "These are picked at random, as the model has not seen enough photos. Press a class's key for the framed photo.",
+  hard: "The model learns most from these. Choose a class for the framed photo, or take its suggestion.",
+  cover: "These photos cover the collection. Choose a class for the framed photo.",
+  random: "These are picked at random, as the model has not seen enough photos. Choose a class for the framed photo.",
 };
 
 // These have a tab only while they are open.
@@ -60,6 +61,7 @@ export const awaitsModel = ({ view, pages, cards }) => ["described", "like"].inc
 function whyNoPhotos(state) {
   const { view, status } = state;
   if (view === "suspects" && !status.can_doubt) return "The model needs more time or more labels before it can disagree with any.";
+  if (view === "duplicates" && status.why_no_duplicates) return status.why_no_duplicates;
   if (!awaitsModel(state)) return VIEWS[view].empty;
   if (view === "like") return status.computing ? "The model has not seen this photo yet. Those like it will appear here." : "The model could not see this photo, so it cannot find others like it.";
   return status.words.busy ? `${status.words.busy} The photos will appear here. You can label meanwhile.` : "Photos cannot be found by a description: see the warning. To try again, press F.";
@@ -75,18 +77,37 @@ function coloured(node, name, state) {
   return node;
 }
 
-// Leaves the elements alone while `content` is the same, so that the keyboard's focus stays.
+// Leaves the elements alone while `content` is the same, so that a selected text stays.
 function fill(id, content, make) {
   const node = byId(id), text = JSON.stringify(content);
   if (node.drawnFrom !== text) node.replaceChildren(...make());
   node.drawnFrom = text;
 }
 
+// Makes `parent` hold the like of `wanted`, by changing its elements in place. A new element would lose a click or the focus.
+function update(parent, wanted) {
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  wanted.forEach((fresh, number) => {
+    const node = parent.childNodes[number];
+    if (!node) return parent.append(fresh);
+    if (node.isEqualNode(fresh)) return;
+    if (node.nodeName !== fresh.nodeName || !node.attributes) return node.replaceWith(fresh);
+    for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+    // The page's security policy refuses a style that is set as an attribute.
+    for (const { name, value } of fresh.attributes) if (name !== "style") node.setAttribute(name, value);
+    node.style.cssText = fresh.style.cssText;
+    update(node, [...fresh.childNodes]);
+  });
+}
+
+const everyOne = (selector) => document.querySelectorAll(selector);
+
 export function drawStatus(state) {
   const { status } = state;
   fill("source", status.source, () => [element("bdi", { title: status.source }, status.source)]);
   fill("command", status.command, () => [status.command]);
   byId("totals").textContent = `${count(status.labelled)} of ${count(status.photos)} photos labelled`;
+  Object.assign(byId("done"), { max: status.photos, value: status.labelled });
   byId("computing").hidden = !status.computing;
   if (status.computing) {
     const [bar, words] = byId("computing").children, { backbone, done } = status.computing;
@@ -96,6 +117,8 @@ export function drawStatus(state) {
   Object.assign(byId("words"), { textContent: status.words.busy, hidden: !status.words.busy });
   const problems = [...status.problems];
   if (status.unreadable) problems.push(`Unreadable files: ${count(status.unreadable)}. See “Set aside”.`);
+  byId("run-note").hidden = !status.corrections_missed;
+  byId("run-note").textContent = `The run lacks ${count(status.corrections_missed)} of the corrections shown here. To use them, run the command under “To train”.`;
   fill("problems", problems, () => problems.map((text) => element("p", { className: "warning note" }, text)));
   drawClasses(state);
   drawAccuracy(status);
@@ -108,14 +131,18 @@ export function drawStatus(state) {
 function drawClasses(state) {
   const counts = new Map(state.status.classes.map((each) => [each.name, each.count]));
   const row = (name, number) => {
+    if (!name) return element("div", { className: "gap" }); // so that the other buttons stay where they are
     const key = CLASS_KEYS[number] && element("kbd", {}, CLASS_KEYS[number]);
     const give = element("button", { className: "give", title: name }, key, " ", name);
-    const browse = element("button", { className: "browse", title: "Browse these" }, count(counts.get(name) ?? 0));
+    const browse = element("button", { className: "browse", title: `Browse ${name}` }, brief.format(counts.get(name)));
     give.dataset.give = browse.dataset.browse = name;
     return element("div", {}, coloured(give, name, state), browse);
   };
-  const none = element("p", { className: "warning" }, "There are no classes yet. Press C to add one.");
-  fill("classes", [state.classes, [...counts]], () => (counts.size ? state.classes.flatMap((name, n) => (name ? row(name, n) : [])) : [none]));
+  const none = () => element("p", { className: "warning" }, "There are no classes yet. Add one to start.");
+  for (const list of everyOne(".classes")) {
+    list.classList.toggle("many", state.classes.length > CLASS_KEYS.length);
+    update(list, counts.size ? state.classes.flatMap(row) : [none()]);
+  }
   fill("class-names", [...counts.keys()], () => [...counts.keys()].map((value) => element("option", { value })));
 }
 
@@ -139,13 +166,14 @@ function drawAccuracy({ estimate, backbone }) {
 function drawViews(state) {
   const { waiting } = state.status;
   const button = (view) => {
-    const number = view in waiting && element("small", {}, count(waiting[view]));
+    const isUnknown = view === "duplicates" && state.status.why_no_duplicates;
+    const number = view in waiting && element("small", {}, isUnknown ? "?" : brief.format(waiting[view]));
     const made = element("button", { className: "clipped" }, VIEWS[view].title ?? searchTitle(state), number);
     made.dataset.view = view;
     made.setAttribute("aria-current", view === state.view);
     return made;
   };
-  fill("views", [waiting, state.view, state.className], () => viewsShown(state).map(button));
+  update(byId("views"), viewsShown(state).map(button));
 }
 
 export function drawPage(state) {
@@ -154,7 +182,8 @@ export function drawPage(state) {
     const broken = () => element("p", { className: "broken" }, `Cannot be shown${card.unreadable ? `: ${card.unreadable}` : ""}`);
     const image = element("img", { src: photoAddress(card.file), alt: "", draggable: false, onerror: () => image.replaceWith(broken()) });
     const file = element("span", { className: "file clipped" }, card.file);
-    return element("div", { id: `card-${number}`, className: "card", role: "option", title: card.file }, image, file, element("div"));
+    const tick = element("span", { className: "tick", title: "Select" });
+    return element("div", { id: `card-${number}`, className: "card", role: "option", title: card.file }, image, file, tick, element("div", { className: "state" }));
   }));
   grid.classList.toggle("long", cards.length > 12);
   grid.hidden = !cards.length;
@@ -164,8 +193,9 @@ export function drawPage(state) {
   if (view === "described" && cards.length && words.seen < photos) {
     byId("about").append(` Only ${count(words.seen)} of ${count(photos)} have been searched: press this search's tab to include more.`);
   }
-  byId("accept").hidden = !["teach", "confident"].includes(view);
-  byId("keep").hidden = ["teach", "confident", "check"].includes(view);
+  for (const button of everyOne("[data-key=a]")) button.hidden = !["teach", "confident"].includes(view);
+  for (const button of everyOne("[data-key=k]")) button.hidden = ["teach", "confident", "check"].includes(view);
+  byId("back").disabled = state.pages.indexOf(cards) < 1;
   drawCards(state);
 }
 
@@ -180,7 +210,7 @@ export function suggestionShown({ suggestion, label, decision }, { view, classes
 function stateOf(card, state) {
   const kind = card.decision?.[1], suggestion = suggestionShown(card, state), parts = [];
   const label = card.label ? labelShown(card) : kind && `(${kind})`;
-  if (card.failed) parts.push(element("span", { className: "unsaved" }, "Not saved"));
+  if (card.unsaved) parts.push(element("span", { className: "unsaved" }, `Not saved: ${card.unsaved.decision?.find(Boolean) ?? "taken back"}`));
   if (label) {
     const tick = card.label && kind && kind !== "renamed" && kind !== "skipped" ? "✓ " : "";
     parts.push(coloured(element("span", { className: "label" }, tick + label), card.label, state));
@@ -192,7 +222,7 @@ function stateOf(card, state) {
   }
   if (card.reason === "check" && !label && state.view !== "check") parts.push(element("span", { className: "guess" }, "random check"));
   if (card.copies) parts.push(element("span", { className: "copies" }, `set ${card.copies}`));
-  return element("div", { className: "state" }, ...parts);
+  return parts;
 }
 
 export function drawCards(state) {
@@ -201,9 +231,9 @@ export function drawCards(state) {
     node.classList.toggle("framed", number === state.framed);
     node.classList.toggle("aside", Boolean(card.decision && !card.label));
     node.classList.toggle("saving", Boolean(card.saving));
-    node.classList.toggle("failed", Boolean(card.failed));
+    node.classList.toggle("failed", Boolean(card.unsaved));
     node.setAttribute("aria-selected", state.selected.has(number));
-    node.lastChild.replaceWith(stateOf(card, state));
+    update(node.lastChild, stateOf(card, state));
   });
   byId("grid").setAttribute("aria-activedescendant", `card-${state.framed}`);
   const card = state.cards[state.framed], large = byId("large");
@@ -212,12 +242,23 @@ export function drawCards(state) {
     const image = large.querySelector("img"), address = photoAddress(card.file, true);
     // A new element, or the last photo would stay in sight until this one has loaded.
     if (image.getAttribute("src") !== address) image.replaceWith(element("img", { src: address, alt: card.file }));
-    large.querySelector(".caption").replaceChildren(card.file, stateOf(card, state));
+    large.querySelector(".caption").replaceChildren(element("span", { className: "clipped" }, card.file), element("div", { className: "state" }, ...stateOf(card, state)));
   }
 }
 
-export function drawFailure(text) {
-  for (const node of [byId("failure"), byId("large").querySelector(".failure")]) {
-    Object.assign(node, { textContent: text, hidden: !text });
+// The banner lasts while any decision on the page is not saved.
+export function drawFailure({ failure, cards }) {
+  const unsaved = cards.filter((card) => card.unsaved).length;
+  const text = failure || (unsaved ? `Decisions that are not saved: ${count(unsaved)}.` : "");
+  for (const banner of everyOne(".unsaved-banner")) {
+    banner.hidden = !text;
+    banner.querySelector("span").textContent = text;
+    for (const button of banner.querySelectorAll("button")) button.hidden = !unsaved;
   }
+}
+
+export const drawOffline = (text) => Object.assign(byId("offline"), { textContent: text, hidden: !text });
+
+export function drawSaved(text) {
+  for (const node of everyOne(".saved")) node.textContent = text;
 }

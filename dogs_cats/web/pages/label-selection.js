@@ -1,0 +1,39 @@
+// The frame, the selection and the large view: which photos an action is for.
+
+import { byId } from "./common.js";
+import { drawCards } from "./label-drawing.js";
+import { state } from "./label-state.js";
+
+export function frame(number, extend = false) {
+  state.isPastEnd = false;
+  if (!state.cards[number]) return;
+  state.framed = number;
+  if (extend) {
+    const [low, high] = [Math.min(state.anchor, number), Math.max(state.anchor, number)];
+    state.selected = new Set([...state.cards.keys()].slice(low, high + 1));
+  } else {
+    state.anchor = number;
+  }
+  drawCards(state);
+  byId(`card-${number}`).scrollIntoView({ block: "nearest" });
+}
+
+export function select(numbers) {
+  state.selected = new Set(numbers);
+  drawCards(state);
+}
+
+export function toggle(number) {
+  if (!state.selected.delete(number)) state.selected.add(number);
+  frame(number);
+}
+
+export const columns = () => getComputedStyle(byId("grid")).gridTemplateColumns.split(" ").length;
+
+export function openLarge() {
+  if (byId("large").open) return byId("large").close();
+  state.selected.clear(); // keys must act on the photo that is in sight
+  byId("large").showModal();
+  byId("large").focus(); // on a button, Enter would press it
+  drawCards(state);
+}
