@@ -510,6 +510,7 @@ def test_touch_does_all_that_keys_do(taught, address, browser, screenshot, monke
         place = page.locator("#classes").bounding_box()
         page.locator(".card").last.scroll_into_view_if_needed()
         assert page.locator("#classes").bounding_box() == place
+        page.locator(".card").first.tap()
         tap("Take suggestion", "Next page", "Back")
         assert files(page) == names and saved()[names[0]][1] == "labelled"
         tap("Take back", "Large", "class 14")
@@ -532,6 +533,66 @@ def test_touch_does_all_that_keys_do(taught, address, browser, screenshot, monke
         expect(page.locator("#sort-result")).to_have_text("Copied 31 by their labels.")
     copies = {path.name: path.parent.name for path in Path("photos-sorted").glob("*/*")}
     assert copies == {file: label for file, (label, _) in saved().items() if label}
+
+
+@pytest.mark.parametrize(("width", "height"), [(390, 700), (1280, 320)])
+def test_a_photo_that_is_scrolled_away_gets_no_label(sitting, tinted, address, tab, width, height):
+    tinted(12)
+    opened = sitting("photos")
+    opened.book.add_class("red")
+    page = tab(address(opened))
+    page.set_viewport_size({"width": width, "height": height})
+    first = files(page)[0]
+    page.locator(".card").last.evaluate("card => card.scrollIntoView()")
+    page.locator("#classes .give").click()
+    press(page)
+    expect(page.locator("#saved")).to_contain_text("out of sight", timeout=2000)
+    assert not saved()
+    press(page, "1")
+    assert saved() == {first: ("red", "labelled")}
+
+
+def test_a_double_tap_on_close_does_not_label_what_lies_beneath(few, address, browser):
+    for number in range(20):
+        few.book.add_class(f"class {number}")
+    with browser.new_context(has_touch=True, viewport={"width": 390, "height": 700}) as phone:
+        page = phone.new_page()
+        page.goto(address(few))
+        files(page)
+        beneath = page.locator("#classes .give").nth(14).bounding_box()
+        place = (beneath["x"] + 20, beneath["y"] + 10)
+        for tap_twice in (
+            lambda: [page.touchscreen.tap(*place) for _ in range(2)],
+            lambda: page.mouse.dblclick(*place),
+        ):
+            press(page, "l")
+            assert page.evaluate(
+                "at => document.elementFromPoint(...at).matches('#large img')", place
+            )
+            tap_twice()
+            press(page)
+            expect(page.locator("#large")).to_be_hidden()
+            assert not saved()
+
+
+def test_a_long_class_name_leaves_the_photo_and_its_name_in_sight(
+    sitting, address, tab, screenshot
+):
+    name = "cardboard from the second sorting line of the northern plant, wet or torn"
+    write_tree(Path("photos"), {f"{name if n else 'glass'}/{n}.jpg": jpeg(n) for n in range(25)})
+    page = tab(address(sitting("photos")))
+    files(page)
+    answer(page, "b", "card")
+    screenshot(page, "label-long-names")
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 620})
+        card, photo, label, file, text = (
+            page.locator(f".card {part}").first.bounding_box()
+            for part in ("", "img", ".label", ".file", ".file bdi")
+        )
+        assert photo["height"] >= 70
+        assert label["y"] + label["height"] <= card["y"] + card["height"] + 1
+        assert text["x"] + text["width"] <= file["x"] + file["width"]
 
 
 def test_sorting_writes_only_a_new_folder_that_it_named(taught):

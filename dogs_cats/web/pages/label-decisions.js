@@ -5,7 +5,7 @@ import { post } from "./label-api.js";
 import { drawCards, drawSaved, labelShown, suggestionShown } from "./label-drawing.js";
 import { refreshCards, show } from "./label-pages.js";
 import { fail, inTurn, succeed } from "./label-queue.js";
-import { frame } from "./label-selection.js";
+import { frame, revealFramed } from "./label-selection.js";
 import { asSeen, state, unsavedCards } from "./label-state.js";
 
 // Each has `undo`. An action that failed has one too, for as long as it `isShown` as failed.
@@ -108,6 +108,7 @@ function decideOn(cards, decisionFor) {
 function decide(decisionFor, numbers = state.selected.size ? [...state.selected] : null) {
   if (!state.cards.length) return;
   if (!numbers && state.isPastEnd) return inTurn(() => drawSaved("End of the page"), "Not saved");
+  if (!numbers && revealFramed()) return inTurn(() => drawSaved("Ignored: the framed photo was out of sight"), "Not saved");
   const isLast = !numbers && state.framed === state.cards.length - 1;
   numbers ??= [state.framed];
   state.selected = new Set();

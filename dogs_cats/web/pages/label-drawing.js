@@ -181,7 +181,7 @@ export function drawPage(state) {
   grid.replaceChildren(...cards.map((card, number) => {
     const broken = () => element("p", { className: "broken" }, `Cannot be shown${card.unreadable ? `: ${card.unreadable}` : ""}`);
     const image = element("img", { src: photoAddress(card.file), alt: "", draggable: false, onerror: () => image.replaceWith(broken()) });
-    const file = element("span", { className: "file clipped" }, card.file);
+    const file = element("span", { className: "file clipped" }, element("bdi", {}, card.file));
     const tick = element("span", { className: "tick", title: "Select" });
     return element("div", { id: `card-${number}`, className: "card", role: "option", title: card.file }, image, file, tick, element("div", { className: "state" }));
   }));

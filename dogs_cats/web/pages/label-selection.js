@@ -18,6 +18,17 @@ export function frame(number, extend = false) {
   byId(`card-${number}`).scrollIntoView({ block: "nearest" });
 }
 
+// Scrolls to the framed photo if its middle is out of sight, and says whether it had to.
+export function revealFramed() {
+  if (byId("large").open) return false;
+  const card = byId(`card-${state.framed}`);
+  const [photo, grid, classes, dock] = [card, byId("grid"), byId("classes"), byId("dock")].map((node) => node.getBoundingClientRect());
+  const areClassesAbove = classes.right > photo.left, middle = (photo.top + photo.bottom) / 2;
+  if (middle > Math.max(grid.top, areClassesAbove ? classes.bottom : 0) && middle < dock.top) return false;
+  card.scrollIntoView({ block: "nearest" });
+  return Math.abs(card.getBoundingClientRect().top - photo.top) >= 1; // a very low window has no better place for it
+}
+
 export function select(numbers) {
   state.selected = new Set(numbers);
   drawCards(state);

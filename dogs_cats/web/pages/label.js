@@ -9,8 +9,9 @@ import { columns, frame, openLarge, select, toggle } from "./label-selection.js"
 import { state, unsavedCards } from "./label-state.js";
 
 const POLL_MILLISECONDS = 1500;
+const DOUBLE_TAP = { milliseconds: 400, pixels: 24 };
 let pressed = { at: 0, data: {} }; // when the pointer last went down, and what its button stood for then
-let keyClicked = null;
+let keyClicked = null, lastClick = null;
 
 function selectCommand() {
   getSelection().selectAllChildren(byId("command"));
@@ -104,7 +105,23 @@ function onClick(event) {
   const { at, data } = event.detail ? pressed : pressOf(event), card = event.target.closest(".card");
   if (card) begin(at, () => onCardClick(event, [...card.parentNode.children].indexOf(card)));
   else if (event.target.closest("button") && Object.keys(data).length) begin(at, () => onButtonClick(event, data));
-  else if (event.target.matches("#large, #large img") && event.detail < 2) byId("large").close();
+  else if (event.target.matches("#large, #large img")) byId("large").close();
+}
+
+// If a double click's first half opens or closes a dialog, its second lands on something that the user has not seen.
+function ignoreStrayClick(event) {
+  if (!event.detail) return;
+  const click = { dialog: event.target.closest("dialog"), at: event.timeStamp, x: event.clientX, y: event.clientY }, last = lastClick ?? click;
+  // A touch screen may not count taps in `detail`.
+  const isDoubleTap = click.at - last.at < DOUBLE_TAP.milliseconds && Math.hypot(click.x - last.x, click.y - last.y) < DOUBLE_TAP.pixels;
+  const isStray = click.dialog !== last.dialog && (event.detail > 1 || isDoubleTap);
+  if (isStray) {
+    event.preventDefault();
+    event.stopPropagation();
+    (click.dialog?.querySelector("input") ?? click.dialog ?? byId("grid")).focus({ preventScroll: true }); // or Enter would press what was hit
+  } else {
+    lastClick = click;
+  }
 }
 
 const pause = () => new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
@@ -114,6 +131,7 @@ while (!state.status) await pause().then(refreshStatus);
 addEventListener("keydown", onKey);
 addEventListener("pointerdown", (event) => (pressed = pressOf(event)));
 addEventListener("idle", refreshStatus);
+addEventListener("click", ignoreStrayClick, { capture: true });
 addEventListener("click", onClick);
 addEventListener("beforeunload", (event) => (state.queued || unsavedCards().length) && event.preventDefault());
 addEventListener("focus", refreshPage);
