@@ -6,8 +6,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.contest import (
     ROOT,
     TUNED,
@@ -20,9 +18,7 @@ from benchmarks.contest import (
     run_in,
 )
 from benchmarks.photos import log_loss, pack
-from dogs_cats import load_run
 from dogs_cats.config import ModelChoice
-from dogs_cats.models.openvino import library
 from dogs_cats.models.pretrained import weights_file
 
 _TORCH = "benchmarks.peers_torch"
@@ -33,19 +29,17 @@ def download_weights(*more: str) -> None:
         weights_file(ModelChoice(name=name))
 
 
-def train(preset: str, source: Path, work: str, *settings: str, checkout: Path = ROOT) -> Finished:
+def train(preset: str, source: Path, work: str, *settings: str) -> Finished:
     """Into `work`/run, with a cache of its own."""
     words = ("--config", preset, f"data.source={source}", f"model_dir={work}/run", *settings)
     command = [sys.executable, "-m", "dogs_cats.train", *words]
-    return run_in(checkout, command, {"DOGS_CATS_CACHE": f"{work}/cache"})
+    return run_in(ROOT, command, {"DOGS_CATS_CACHE": f"{work}/cache"})
 
 
-def preset_figures(
-    preset: str, source: Path, answers: Path | None = None, checkout: Path = ROOT
-) -> Callable[[], Figures]:
+def preset_figures(preset: str, source: Path, answers: Path | None = None) -> Callable[[], Figures]:
     def measure() -> Figures:
         with tempfile.TemporaryDirectory() as work:
-            done, folder = train(preset, source, work, checkout=checkout), Path(work, "run")
+            done, folder = train(preset, source, work), Path(work, "run")
             summary = json.loads((folder / "summary.json").read_text())
             test = summary["test"] and {
                 "log loss": summary["test"]["log_loss"],
@@ -87,26 +81,12 @@ def submitting_peer(
     return measure
 
 
-def pets(photos: Path, repeats: int) -> None:
-    download_weights()
-    source, answers = photos / "redux", photos / "answers.csv"
-    peer = submitting_peer(photos, "dinov2_submission", **TUNED)
-    contestants = {name: preset_figures(name, source, answers) for name in ("auto", "kaggle")}
-    found = contest("Photos to submission", repeats, contestants | {"DINOv2-S in PyTorch": peer})
-    for other in list(found)[1:]:
-        ratio(f"times as fast as {other}", found[other]["seconds"] / found["auto"]["seconds"])
-
-
-def domains(photos: Path, repeats: int) -> None:
-    download_weights()
-    losses = []
-    for name in ("waste", "symptoms"):
-        found = contest(
-            name, repeats, {p: preset_figures(p, photos / name) for p in ("auto", "photos")}
-        )
-        losses.append([found[preset]["log loss"] for preset in ("auto", "photos")])
-    ours, theirs = np.mean(losses, axis=0)
-    ratio("the mean test log loss of auto over that of photos", ours / theirs)
+def presets(photos: Path, repeats: int) -> None:
+    download_weights("resnet18", "siglip2_base")
+    redux, answers = photos / "redux", photos / "answers.csv"
+    contest("redux", repeats, {p: preset_figures(p, redux, answers) for p in ("auto", "kaggle")})
+    contestants = {p: preset_figures(p, photos / "waste") for p in ("auto", "best", "phone")}
+    contest("waste", repeats, contestants)
 
 
 def beside_fastai(photos: Path, repeats: int) -> None:
@@ -134,67 +114,6 @@ def beside_plain_script(photos: Path, repeats: int) -> None:
             ours, theirs = contest(name, repeats, contestants).values()
             ratio("times as fast as the script", theirs["seconds"] / ours["seconds"])
             ratio("test log loss over the script's", ours["log loss"] / theirs["log loss"])
-
-
-def beside_tuning(photos: Path, repeats: int) -> None:
-    download_weights("dinov2_base")
-    source = photos / "waste"
-    peer = _peer("dinov2_tuned", source, TUNED)
-    contestants = {"best": preset_figures("best", source), "Transformers": peer}
-    ours, theirs = contest("waste", repeats, contestants).values()
-    ratio("test log loss over the peer's", ours["log loss"] / theirs["log loss"])
-    ratio("time over the peer's", ours["seconds"] / theirs["seconds"])
-
-
-def int8(photos: Path, repeats: int) -> None:
-    def rate(*arguments: object) -> Callable[[], Figures]:
-        return lambda: {
-            "images/s": float(run(sys.executable, "benchmarks.ours", *arguments).last_line)
-        }
-
-    for name in ("resnet50", "dinov2_small"):
-        contestants = {
-            "TensorFlow, float32": rate("forward", name, photos / "redux"),
-            "OpenVINO, int8": rate("forward_openvino", name, "int8"),
-        }
-        exact, rounded = contest(f"Frozen forward pass, {name}", repeats, contestants).values()
-        ratio("int8 over float32", rounded["images/s"] / exact["images/s"])
-
-
-def elsewhere(photos: Path, repeats: int) -> None:
-    """A run that was trained in int8, on a machine that has only TensorFlow."""
-    source, is_installed = photos / "waste", library.is_installed
-    with tempfile.TemporaryDirectory() as work:
-        train("auto", source, work)
-        print("\nwaste, trained in int8: the test images", flush=True)
-        for name, installed in {"int8": is_installed, "TensorFlow": lambda: False}.items():
-            library.is_installed = installed
-            print(f"  {name}: {load_run(Path(work, 'run')).evaluate(source / 'test')}", flush=True)
-    library.is_installed = is_installed
-
-
-def one_photo(photos: Path, repeats: int) -> None:
-    """On a photo that the cascade's small model answers, and on one that it passes on."""
-    source = photos / "redux"
-    with tempfile.TemporaryDirectory() as work:
-        for preset, count in (("auto", 1000), ("kaggle", 50)):
-            train(preset, source, f"{work}/{preset}", f"data.max_images={count}")
-        suspects = Path(work, "auto", "run", "suspects.csv").read_text().splitlines()
-        plain, hard = (source / line.partition(",")[0] for line in (suspects[-1], suspects[1]))
-
-        def predict(preset: str, photo: Path) -> Callable[[], Figures]:
-            words = (sys.executable, "dogs_cats", "predict", f"{work}/{preset}/run", photo)
-            cache = f"{work}/{preset}/cache"
-            return lambda: {"seconds": run(*words, DOGS_CATS_CACHE=cache).seconds}
-
-        contestants = {
-            "kaggle": predict("kaggle", plain),
-            "auto, a plain photo": predict("auto", plain),
-            "auto, a hard photo": predict("auto", hard),
-        }
-        found = contest("`predict` on one photo, from a cold start", repeats, contestants)
-    for name in list(found)[1:]:
-        ratio(f"{name}, over kaggle", found[name]["seconds"] / found["kaggle"]["seconds"])
 
 
 def full_size(photos: Path, repeats: int) -> None:

@@ -54,35 +54,12 @@ def input_only(source: str, interpolation: str, resizer: str = "host") -> float:
     return images_per_second(lambda: next(batches), params["batch_size"])
 
 
-def forward(name: str, source: str) -> float:
-    """The bare frozen network, on one batch that is already in memory."""
-    params, on = _params(name, source)
-    from dogs_cats.models.network import Network
-    from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
-
-    tf, size = devices.load_tensorflow(), TensorFlowRunner(on).batch_size(params["phase"].views[0])
-    network = Network(params["model"], tiled=on.tiled)
-    network.assign(params["model"].weights)
-    images = tf.constant(np.random.default_rng(0).integers(0, 256, (size, 224, 224, 3), np.uint8))
-    features = tf.function(lambda: network(images).features)
-    return images_per_second(lambda: features().numpy(), size)
-
-
 def forward_openvino(name: str, frozen_format: FrozenFormat) -> float:
-    """As `forward`, on OpenVINO."""
+    """The bare frozen network, on images that are already in memory."""
     model, _ = initial_model(ModelChoice(name=name), ("a", "b"), 0)
     network = Frozen(model, 224, core_count()).network(frozen_format)
     images = list(np.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), np.uint8))
     return images_per_second(lambda: list(parallel_map(network, images, 2)), len(images))
-
-
-def matrix_gflops() -> float:
-    """The better of NumPy's and TensorFlow's rates for a large float32 product."""
-    tf, side = devices.load_tensorflow(), 2048
-    array = np.random.default_rng(0).random((side, side), np.float32)
-    tensor = tf.constant(array)
-    products = (lambda: array @ array, lambda: (tensor @ tensor).numpy())
-    return max(images_per_second(product, 1, 2) for product in products) * 2 * side**3 / 1e9
 
 
 run_named(globals())

@@ -1,10 +1,8 @@
 """What people write with TensorFlow and Keras alone."""
 
-import io
 import sys
 import tempfile
 import time
-import zipfile
 from typing import Any
 
 import tensorflow as tf
@@ -75,23 +73,6 @@ def input_only(folder: str) -> float:
     dataset = dataset.repeat().map(lambda images: flip(crop(images)), tf.data.AUTOTUNE)
     batches = iter(dataset.prefetch(tf.data.AUTOTUNE))
     return images_per_second(lambda: next(batches), 64)
-
-
-def convert(source: str, out: str) -> None:
-    """The usual one-process script: open, resize, encode, write."""
-    from PIL import Image
-
-    with zipfile.ZipFile(source) as outer, tf.io.TFRecordWriter(out) as writer:
-        for part in ("train.zip", "test.zip"):
-            inner = zipfile.ZipFile(io.BytesIO(outer.read(part)))
-            for name in inner.namelist():
-                buffer = io.BytesIO()
-                Image.open(inner.open(name)).convert("RGB").resize((224, 224)).save(buffer, "jpeg")
-                features = {
-                    "image": tf.train.Feature(bytes_list={"value": [buffer.getvalue()]}),
-                    "label": tf.train.Feature(int64_list={"value": [int("dog" in name)]}),
-                }
-                writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
 
 
 run_named(globals())
