@@ -1,5 +1,6 @@
 import os
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,11 @@ pytest_plugins = ["browsers", "clouds", "tiny_siglip"]
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A test that uses one of these needs Chromium or an extra, so it is long without saying so.
+LONG_FIXTURES = {"browser", "cloud", "kaggle", "with_demo_run_and_photos"}
+# Modules that import these are skipped where they are missing. Any other missing extra fails a test.
+NEEDED_BY_WHOLE_MODULES = ("fastapi", "onnxruntime")
+
 # Under nohup, the commands that tests start would ignore SIGHUP too. A handler is not inherited.
 if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
@@ -27,19 +33,33 @@ tf = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+    parser.addoption("--long", action="store_true", help="also run the rest of what CI runs")
+    parser.addoption("--slow", action="store_true", help="run every test")
 
 
+def pytest_configure(config):
+    missing = [name for name in NEEDED_BY_WHOLE_MODULES if not find_spec(name)]
+    if missing and config.getoption("--long"):
+        raise pytest.UsageError(f"--long needs {' and '.join(missing)}. Use scripts/test --long.")
+
+
+@pytest.hookimpl(tryfirst=True)  # so that `-m long` sees the marks that are added here
 def pytest_collection_modifyitems(config, items):
+    slow, long = config.getoption("--slow"), config.getoption("--long")
     reasons = {
-        "slow": not config.getoption("--slow") and "needs --slow",
-        "long": not config.getoption("--slow") and "needs --slow",
+        "slow": not slow and "needs --slow",
+        "long": not (long or slow) and "needs --long",
         "gpu": not tf.config.list_physical_devices("GPU") and "needs a CUDA GPU",
         "estimator": not tf.__version__.startswith("2.15.") and "needs scripts/test --estimator",
     }
     for item in items:
+        if LONG_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.long)
+        marks = {mark.name for mark in item.iter_markers()}
+        if "estimator" in marks:  # scripts/test --estimator runs the long ones too
+            marks.discard("long")
         for marker, reason in reasons.items():
-            if reason and item.get_closest_marker(marker):
+            if reason and marker in marks:
                 item.add_marker(pytest.mark.skip(reason))
 
 

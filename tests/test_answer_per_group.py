@@ -54,6 +54,7 @@ def test_pooling_gives_the_mean_or_the_highest_log_odds_in_the_groups_order():
     assert tasks.restored(task.classes, task.saved()) == task
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("showing", "kind"), [(1, "max"), (5, "mean")])
 def test_the_pooling_follows_how_many_photos_show_the_label_and_is_calibrated(showing, kind):
     groups, labels = np.repeat(np.arange(2000), 5), np.repeat(np.arange(2000) % 2, 5)
@@ -87,6 +88,7 @@ def test_a_head_learns_from_the_one_photo_that_shows_the_label():
     assert ours.mean() < 0.7 * plain.mean()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("more", [(), ("data.fold=all", "data.folds=3")], ids=["one", "folds"])
 def test_one_red_photo_decides_for_its_patient(train, tmp_path, more):
     source, run = clinic(tmp_path / "in", tested=32), tmp_path / "run"
@@ -104,6 +106,7 @@ def test_one_red_photo_decides_for_its_patient(train, tmp_path, more):
     assert len(loading.load([RunFolder(run)] * 2).evidence().held_out) == 48
 
 
+@pytest.mark.long
 def test_a_wrong_label_leads_the_suspects_whose_table_corrects_the_group(train, tmp_path):
     source = clinic(tmp_path / "in", lambda n: ("healthy", "ill")[n % 2 or n == 4])
     assert train(source, *BY_GROUP).status == 0
@@ -117,6 +120,7 @@ def test_a_wrong_label_leads_the_suspects_whose_table_corrects_the_group(train, 
     assert (lead["counted"], lead["accuracy"]) == ("groups", 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("label_of", "setting", "figure", "least", "most"),
     [
@@ -134,6 +138,7 @@ def test_every_target_is_scored_by_group(train, tmp_path, label_of, setting, fig
     assert least <= lead[figure] <= most
 
 
+@pytest.mark.long
 def test_a_test_group_that_was_trained_on_is_left_out_whole(train, tmp_path):
     source, labels = clinic(tmp_path / "in", tested=32), tmp_path / "in/labels.csv"
     labels.write_text(labels.read_text().replace(",p48,test", ",p48,train", 1))
@@ -143,6 +148,7 @@ def test_a_test_group_that_was_trained_on_is_left_out_whole(train, tmp_path):
     assert any("1 of the 32 groups are left out" in note for note in lead["notes"])
 
 
+@pytest.mark.long
 def test_a_gradient_phase_is_scored_on_the_sources_own_validation_groups(train, tmp_path):
     source, labels = clinic(tmp_path / "in", count=24, tested=16), tmp_path / "in/labels.csv"
     labels.write_text(labels.read_text().replace(",test", ",validation"))
@@ -168,6 +174,7 @@ def test_it_needs_groups_with_one_label_each(train, tmp_path):
     assert result.status == 2 and "the group p7 has different labels" in result.err
 
 
+@pytest.mark.long
 def test_the_advice_offers_it_only_where_groups_have_one_label(train, tmp_path):
     source, labels = clinic(tmp_path / "in", count=24), tmp_path / "in/labels.csv"
     assert "data.answer_per=group" in train(source, HEAD).out

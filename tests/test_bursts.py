@@ -71,6 +71,7 @@ def originals(names):
     return {int(name.split("/")[1].removesuffix(".jpg")) % 100 for name in names}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("split", ["data.validation_fraction=0.3", "data.fold=1", "data.fold=all"])
 def test_copies_share_a_side_and_later_commands_see_that_split(
     split, mirrored, train, tmp_path, cache
@@ -90,6 +91,7 @@ def test_copies_share_a_side_and_later_commands_see_that_split(
     assert "already finished" in train(*words).err
 
 
+@pytest.mark.long
 def test_a_run_with_a_new_split_resumes_to_the_same_model(mirrored, train, tmp_path):
     words = (f"data.source={mirrored}", "data.validation_fraction=0.3")
     assert train(*words, f"model_dir={tmp_path / 'whole'}").status == 0

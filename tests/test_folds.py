@@ -79,6 +79,7 @@ def test_each_image_is_scored_by_the_one_model_that_held_it_out(folded, source):
     assert versions == [5] * 4
 
 
+@pytest.mark.long
 def test_a_fold_trains_on_the_shards_that_converting_it_would_write(source, cache, monkeypatch):
     monkeypatch.setattr("dogs_cats.data.records.IMAGES_PER_SHARD", 16)
     data = Data(source=source, fold=1, folds=3)
@@ -102,6 +103,7 @@ def test_the_one_submission_is_the_mean_of_the_folds_log_odds(folded, source, co
     assert rows("again.csv") == rows(folded / "submission.csv")
 
 
+@pytest.mark.long
 def test_the_other_commands_take_the_folder_as_a_run(folded, source, trained, command, train):
     moved = shutil.copytree(folded, "moved")
     assert command("predict", moved, source / "test", "--abstain").out.count("\n") == 9
@@ -114,6 +116,7 @@ def test_the_other_commands_take_the_folder_as_a_run(folded, source, trained, co
     assert "a model for each fold. Name one" in train(f"model.weights={moved}").err
 
 
+@pytest.mark.long
 def test_a_finished_run_says_so_and_a_lost_or_replaced_fold_is_noticed(folded, settings, train):
     run = shutil.copytree(folded, "run")
     again = train(*settings)
@@ -158,6 +161,7 @@ def test_a_stopped_run_resumes_in_its_fold_to_the_bytes_of_that_fold_alone(
     assert "100.0% of the labels are the same" in exported.out, exported.err
 
 
+@pytest.mark.long
 def test_folds_share_one_conversion_and_a_restart_keeps_every_fold(tmp_path, train, cache):
     source = write_tree(tmp_path / "in", class_files("a", "b", count=6))
     settings = (*TWO, QUICK_HEAD, f"data.source={source}")
@@ -189,6 +193,7 @@ def test_what_cannot_be_trained_leaves_no_folder(folders, setting, message, trai
     assert result.status == 2 and message in result.err and not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_several_labels_get_their_thresholds_from_all_folds(tmp_path):
     source = striped_source(tmp_path / "in")
     # With some labels missing, the best threshold is not one half.

@@ -46,6 +46,7 @@ def by_names(command, tmp_path, read_phrases):
     return run
 
 
+@pytest.mark.long
 def test_names_make_a_run_with_no_score_that_is_used_like_any_other(by_names, command, tmp_path):
     run, photos = tmp_path / "run", tmp_path / "photos"
     made = by_names(LOOSE)
@@ -81,6 +82,7 @@ def test_names_make_a_run_with_no_score_that_is_used_like_any_other(by_names, co
     assert "--restart" in by_names({}, f"data.corrections={table / 'l.csv'}").err
 
 
+@pytest.mark.long
 def test_fit_takes_a_frame_of_files_and_reads_descriptions_and_only_a_sample(
     tmp_path, read_phrases, monkeypatch, capsys
 ):

@@ -32,6 +32,7 @@ def price(share):
     return round(1000 + 300 * share, 2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [[HEAD], [HEAD, "data.fold=all", "data.folds=2"], [HEAD, f"phases.1={STEPS}"]],
@@ -82,6 +83,7 @@ def test_a_metric_that_does_not_suit_the_target_is_refused(train, tmp_path):
     assert result.status == 2 and "Choose from rmse, mae" in result.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("kind", "metric"), [("onnx", "kappa"), ("litert", "mae")])
 def test_an_export_decides_a_grade_as_its_run_does(kind, metric, train, command, tmp_path):
     def noisy(share):

@@ -39,6 +39,7 @@ def first(tmp_path_factory, shared_cache):
     return source, folder / "run"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("route", [NO_SPLIT, "data.fold=all"])
 def test_reused_weights_leave_no_score_on_the_images_that_they_learned(
     route, first, train, command, tmp_path, cache
@@ -55,6 +56,7 @@ def test_reused_weights_leave_no_score_on_the_images_that_they_learned(
     assert command("evaluate", tmp_path / "run").status == 2
 
 
+@pytest.mark.long
 def test_what_was_learned_is_handed_on_and_only_new_images_are_scored(first, train, tmp_path):
     source, run = first
     other = write_tree(tmp_path / "other", class_files("c", "d", count=10))
@@ -65,6 +67,7 @@ def test_what_was_learned_is_handed_on_and_only_new_images_are_scored(first, tra
     assert (lead["count"], lead["doubts"]) == (40, []) and lead["accuracy"] < CHANCE
 
 
+@pytest.mark.long
 def test_a_head_that_is_fitted_anew_forgets_its_images(first, train, tmp_path):
     settings = (f"data.source={first[0]}", HEAD, NO_SPLIT)
     train(*settings, f"model_dir={tmp_path / 'head'}")
@@ -72,6 +75,7 @@ def test_a_head_that_is_fitted_anew_forgets_its_images(first, train, tmp_path):
     assert summary(tmp_path / "run")["headline"]["count"] == 80
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_bare", [False, True])
 def test_weights_whose_images_are_unknown_are_a_doubt(is_bare, first, train, tmp_path):
     arrays, description = tensor_files.read(first[1] / "model.safetensors")
@@ -99,6 +103,7 @@ def test_evaluate_scores_the_unseen_images_or_refuses(first, command, tmp_path, 
         assert (found["count"], found["doubts"]) == (40, [])
 
 
+@pytest.mark.long
 def test_groups_that_are_added_to_a_finished_run_need_a_new_start(train, tmp_path):
     source = write_tree(tmp_path / "in", patient_files(range(30), range(6)))
     settings = (f"data.source={source}", HEAD, NO_SPLIT)
@@ -111,6 +116,7 @@ def test_groups_that_are_added_to_a_finished_run_need_a_new_start(train, tmp_pat
     assert summary(tmp_path / "run")["headline"]["accuracy"] < CHANCE
 
 
+@pytest.mark.long
 def test_test_images_of_training_patients_are_left_out(train, command, tmp_path):
     name = "{label}/p{patient}_{shot}.jpg"
     files = patient_files(range(30), range(4), "train/", name)
@@ -141,6 +147,7 @@ def tinted(folder, count, swapped=False):
     return files
 
 
+@pytest.mark.long
 def test_the_users_validation_images_lead_and_a_score_that_disagrees_is_shown(train, tmp_path):
     source = write_tree(tmp_path / "in", tinted("train", 100) | tinted("val", 60, swapped=True))
     printed = train(f"data.source={source}", HEAD).out
@@ -150,6 +157,7 @@ def test_the_users_validation_images_lead_and_a_score_that_disagrees_is_shown(tr
     assert not found["beats_prior"]
 
 
+@pytest.mark.long
 def test_accepted_suggestions_are_not_the_truth(train, tmp_path):
     source = write_tree(tmp_path / "in", files := tinted("photos", 60))
     kinds = ["labelled"] * 20 + ["accepted"] * 40
@@ -160,6 +168,7 @@ def test_accepted_suggestions_are_not_the_truth(train, tmp_path):
     assert (lead["count"], lead["doubts"]) == (20, [])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("trait", ["size", "brightness", "file type"])
 def test_labels_that_a_trait_of_the_file_gives_away_are_a_doubt(trait, train, tmp_path):
     files = class_files("a", count=30)
@@ -173,6 +182,7 @@ def test_labels_that_a_trait_of_the_file_gives_away_are_a_doubt(trait, train, tm
     assert f"an image's {trait} alone" in doubt
 
 
+@pytest.mark.long
 def test_compare_pairs_images_by_content_and_not_by_name(train, command, tmp_path):
     files = class_files("a", "b", count=10)
     unrelated = dict(zip(files, class_files("c", "d", count=10).values(), strict=True))
@@ -186,6 +196,7 @@ def test_compare_pairs_images_by_content_and_not_by_name(train, command, tmp_pat
     assert "cannot be tested" in lines[-2] and "on the 20 images" in lines[-1]
 
 
+@pytest.mark.long
 def test_balancing_the_classes_does_not_lower_the_bar_of_guessing(train, tmp_path):
     files = class_files("a", count=90) | class_files("b", count=10)
     weights = "phases.0.class_weights=balanced"
@@ -199,6 +210,7 @@ def as_an_earlier_release_left_it(run):
         (run / name).write_text(json.dumps({k: v for k, v in content.items() if k not in keys}))
 
 
+@pytest.mark.long
 def test_an_earlier_releases_score_is_not_repeated_where_it_was_too_good(first, train, tmp_path):
     settings = (f"data.source={first[0]}", HEAD, NO_SPLIT, f"model.weights={first[1]}")
     train(*settings)
@@ -207,6 +219,7 @@ def test_an_earlier_releases_score_is_not_repeated_where_it_was_too_good(first, 
     assert "already finished" in train(*settings).err
 
 
+@pytest.mark.long
 def test_an_earlier_releases_run_is_refused_where_groups_are_now_found(train, tmp_path):
     name = "{label}/IMG_{patient}_jpg.rf.{shot:032x}.jpg"
     source = write_tree(tmp_path / "in", patient_files(range(30), range(3), name=name))

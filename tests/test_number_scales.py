@@ -10,6 +10,7 @@ from test_using_numbers import exported
 
 from dogs_cats import load_run
 
+pytestmark = pytest.mark.long
 IMAGES, SHARES = zip(*map(reddened, range(500, 540)), strict=True)
 
 

@@ -136,6 +136,7 @@ def test_nine_in_ten_flipped_labels_of_real_photos_are_in_the_top_2_percent(
     assert len(top & flipped) >= 0.9 * len(flipped)
 
 
+@pytest.mark.long
 def test_a_gradient_phase_goes_on_from_the_solved_head(from_trained, run):
     from_trained(
         "phases.1={train: all, image_size: 32, epochs: 1, learning_rate: 1e-9, freeze_batch_norm: true}"
@@ -145,6 +146,7 @@ def test_a_gradient_phase_goes_on_from_the_solved_head(from_trained, run):
     assert metrics(run)[0]["loss"] < 0.4
 
 
+@pytest.mark.long
 def test_ids_in_the_order_1_10_100_ids_travel_with_their_images(from_trained, run, tmp_path):
     dogs = np.random.default_rng(0).random(110) < 0.5
     tests = {f"test/{n + 1}.jpg": encoded(cartoon(dog, -n)) for n, dog in enumerate(dogs)}
@@ -218,11 +220,13 @@ def test_the_photos_preset_cross_validates_unbalanced_classes_down_to_two_photos
     assert command("evaluate", run).out.splitlines()[0] == result.out.splitlines()[0]
 
 
+@pytest.mark.long
 def test_fewer_examples_than_one_batch_train_and_say_so(train, run):
     assert "only 8 training images" in train("data.source=drawn:10").err
     assert [line["batch_size"] for line in metrics(run)] == [8, 8]
 
 
+@pytest.mark.long
 def test_queue_input_producer_is_already_closed_one_hot_224_records_train_to_the_end(
     train, run, tmp_path, command
 ):
@@ -245,6 +249,7 @@ def test_queue_input_producer_is_already_closed_one_hot_224_records_train_to_the
     assert len(rows(run / "submission.csv")) == 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [
@@ -270,6 +275,7 @@ def test_fifoqueue_insufficient_elements_the_good_60x60_grey_file_trains(
     assert summary(run)["validation"]["accuracy"] >= 0.85
 
 
+@pytest.mark.long
 def test_flipped_labels_top_the_suspects_and_an_edited_copy_excludes_them(
     from_trained, run, tmp_path
 ):
@@ -289,6 +295,7 @@ def test_flipped_labels_top_the_suspects_and_an_edited_copy_excludes_them(
     assert Counter(HeldOut.load(run / "held_out.npz").names.tolist()) == Counter(list(files))
 
 
+@pytest.mark.long
 def test_a_head_after_fine_tuning_is_calibrated_on_validation_and_names_no_training_suspects(
     train, run
 ):

@@ -46,6 +46,7 @@ def twins(tmp_path_factory, shared_cache):
     return folder / "one", folder / "other"
 
 
+@pytest.mark.long
 def test_the_memory_is_private_and_salted_and_the_model_has_none_of_it(twins):
     models = [run / "model.safetensors" for run in twins]
     assert models[0].read_bytes() == models[1].read_bytes()

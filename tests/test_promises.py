@@ -44,6 +44,7 @@ def fitted(folder, files, *settings):
 TRAIN, PHOTO = split("train", range(200)), tinted(9000, 0)
 
 
+@pytest.mark.long
 def test_own_validation_images_that_disagree_set_calibration_and_promises(tmp_path):
     run = fitted(tmp_path, TRAIN | split("val", range(200, 320), misleading=0.25))
     found, model = summary(run), load_run(run)
@@ -55,6 +56,7 @@ def test_own_validation_images_that_disagree_set_calibration_and_promises(tmp_pa
     assert model.evaluate().log_loss == pytest.approx(found["headline"]["log_loss"])
 
 
+@pytest.mark.long
 def test_test_images_withdraw_a_promise_and_choose_nothing(tmp_path, command):
     alike, unlike = (
         fitted(tmp_path / name, TRAIN | split("test", range(200, 300), misleading))
@@ -71,6 +73,7 @@ def test_test_images_withdraw_a_promise_and_choose_nothing(tmp_path, command):
         load_run(unlike).with_recall("a", 0.97)
 
 
+@pytest.mark.long
 def test_a_model_that_guesses_promises_nothing(tmp_path):
     files = {f"{'ab'[n % 10 == 0]}/{n}.png": tinted(n, 0) for n in range(200)}
     model = load_run(fitted(tmp_path, files))
@@ -85,6 +88,7 @@ def by_brightness(tmp_path_factory):
     return fitted(tmp_path_factory.mktemp("dark"), split("train", range(160), dark=True))
 
 
+@pytest.mark.long
 def test_a_doubt_reaches_predict_python_and_the_server(by_brightness, command, tmp_path):
     (doubt,) = summary(by_brightness)["headline"]["doubts"]
     photos = write_tree(tmp_path, {"a.png": PHOTO})

@@ -71,6 +71,7 @@ def test_only_keys_that_choose_or_split_images_are_outside_the_reading():
     assert not others & {"corrections", "exclude", "rename", "classes", "layout", "group_column"}
 
 
+@pytest.mark.long
 def test_a_restart_keeps_the_reading_and_prints_it(corrected, learn, tmp_path):
     write_tree(tmp_path / "photos", {"c/new.jpg": jpeg("new")})
     said = learn("photos", "--restart")
@@ -79,12 +80,14 @@ def test_a_restart_keeps_the_reading_and_prints_it(corrected, learn, tmp_path):
     assert "already finished" in learn("photos")
 
 
+@pytest.mark.long
 def test_a_given_key_wins_and_null_clears_one(corrected, learn):
     said = learn("photos", "data.rename.c=e", "data.corrections=null", "--restart")
     assert (saved().rename, saved().corrections) == ({"c": "e"}, None)
     assert saved().exclude == corrected.exclude and "replaces" in said
 
 
+@pytest.mark.long
 def test_null_clears_the_target_so_that_fractions_raise_their_question(learn, train, tmp_path):
     table(tmp_path / "in", "label", lambda n: n % 2 + 0.5)
     learn("in", "data.target=class")
@@ -93,6 +96,7 @@ def test_null_clears_the_target_so_that_fractions_raise_their_question(learn, tr
     assert result.status == 2 and "have fractions" in result.err
 
 
+@pytest.mark.long
 def test_fit_keeps_the_reading_when_its_frame_grows(tmp_path):
     files = sorted(write_tree(tmp_path / "in", class_files("a", "b", count=8)).rglob("*.jpg"))
     settings = {"model_dir": "run", "phases": [{"train": "head", "image_size": 16}]}
@@ -115,6 +119,7 @@ def test_corrections_follow_their_photos_and_never_pass_to_namesakes(
     assert saved().corrections == corrected.corrections
 
 
+@pytest.mark.long
 def test_a_given_column_wins_over_that_of_a_kept_layout(learn, tmp_path):
     table(tmp_path / "in", "one,other", lambda n: f"{'ab'[n % 2]},{'xy'[n % 2]}")
     learn("in", "data.layout={table: labels.csv, label_column: one}")
@@ -122,6 +127,7 @@ def test_a_given_column_wins_over_that_of_a_kept_layout(learn, tmp_path):
     assert summary(tmp_path / "run")["classes"] == ["x", "y"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("folds", [(), ("data.fold=all", "data.folds=2")])
 def test_a_run_remembers_where_its_source_and_corrections_moved(folds, learn, tmp_path):
     write_tree(tmp_path / "old", class_files("a", "b", count=16))
@@ -137,6 +143,7 @@ def test_a_run_remembers_where_its_source_and_corrections_moved(folds, learn, tm
     assert f"train {tmp_path / 'new'} " in advice and str(tmp_path / "old") not in advice
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "reading", ["data.label_column=expert", "data.layout={table: labels.csv, label_column: expert}"]
 )
@@ -196,6 +203,7 @@ def test_classes_that_were_merged_in_corrections_are_merged_in_another_source(
     assert count_of_b(command("evaluate", "run", new)) == 12
 
 
+@pytest.mark.long
 def test_runs_that_read_other_columns_are_compared_only_on_a_stated_one(learn, command, tmp_path):
     source = table(tmp_path / "in", "label,expert", two_opinions)
     learn(source, "data.label_column=label")
@@ -216,6 +224,7 @@ def test_images_without_labels_are_scored_though_none_has_two(nothing, learn, co
     assert json.loads(result.out)["count"] == 24 and "Not scored" not in result.err
 
 
+@pytest.mark.long
 def test_no_file_of_a_run_holds_the_secret_in_a_urls_path(learn, train, command, tmp_path):
     secret, other = "Zx81kQw93LmNb27VcR5tY0uHs4", "Pq64jTe18KoAs95DfG3hW7iXn2"
     served = {

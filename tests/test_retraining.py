@@ -40,6 +40,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_evaluate_scores_the_classes_that_the_run_knows_and_counts_the_others(folder, command):
     result = command("evaluate", folder / "old", folder / "test", "--json")
     found = json.loads(result.out)
@@ -47,6 +48,7 @@ def test_evaluate_scores_the_classes_that_the_run_knows_and_counts_the_others(fo
     assert "bars (20 images)" in " ".join(result.err.split())
 
 
+@pytest.mark.long
 def test_compare_tests_both_on_the_images_that_neither_has_seen(folder, command, tmp_path):
     asked = ("compare", folder / "old", folder / "new", "--on", folder / "test")
     found = json.loads(command(*asked, "--json").out)

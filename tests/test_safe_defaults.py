@@ -47,6 +47,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.long
 def test_an_output_replaces_an_earlier_output_but_never_an_input(fit, command):
     write_tree(Path("in"), kaggle_files() | {"sample_submission.csv": sample(12)})
     write_tree(Path(), {"fixes.csv": "file,label\ntrain/cat.0.jpg,cat\n", "new/1.jpg": jpeg(1)})
@@ -73,6 +74,7 @@ def test_an_output_replaces_an_earlier_output_but_never_an_input(fit, command):
     assert command("predict", "run", "new", "--out", "new/p.csv").status == 2
 
 
+@pytest.mark.long
 def test_an_output_never_replaces_what_another_command_reads(fit, command):
     write_tree(Path("in"), kaggle_files())
     fit()
@@ -103,6 +105,7 @@ def test_a_usage_error_does_not_repeat_a_secret(words, command):
     assert (result.status, "127.0.0.1" in result.err, "hunter2" in result.err) == (2, True, False)
 
 
+@pytest.mark.long
 def test_a_finished_run_is_not_given_for_changed_weights(fit):
     write_tree(Path("in"), kaggle_files())
     fit("model_dir=start")
@@ -115,6 +118,7 @@ def test_a_finished_run_is_not_given_for_changed_weights(fit):
     assert "already finished" in fit(f"model.weights={Path('start').absolute()}").err
 
 
+@pytest.mark.long
 def test_a_finished_run_follows_its_source(fit, command):
     source = write_tree(Path("in"), kaggle_files())
     fit()
@@ -150,6 +154,7 @@ def test_an_edit_that_keeps_size_and_time_is_noticed():
     assert labels_of(convert(source))["0.jpg"] == "b"
 
 
+@pytest.mark.long
 def test_our_own_records_take_a_split_and_keep_their_sample(fit, command):
     files = class_files("train/cancer", "train/normal", count=10)
     files |= {f"test/{n}.jpg": jpeg(n) for n in range(1, 25)} | {"test/25.jpg": b""}

@@ -78,6 +78,7 @@ def test_evaluate_matches_labels_by_name(run, source, command, tmp_path):
     assert (list(part["labels"]), part["unknown_classes"]) == (["green", "red"], {"pink": 6})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("listed", [True, False])
 def test_the_submission_follows_the_sample(listed, source, train, tmp_path):
     heading, cell = ("id,labels", "blue red") if listed else ("id,red,green,blue", "0,0,0")
@@ -92,6 +93,7 @@ def test_the_submission_follows_the_sample(listed, source, train, tmp_path):
     assert [row[1:] for row in rows(tmp_path / "run" / "submission.csv")[1:]] == wanted
 
 
+@pytest.mark.long
 def test_a_wrong_label_leads_the_suspects(source, train, tmp_path):
     number = next(n for n in range(99) if stripes(n)[1].tolist() == [1, 0, 1])
     write_tree(tmp_path, {"wrong.csv": f"file,label\ntrain/{number}.png,blue\n"})
@@ -121,10 +123,12 @@ def test_the_estimator_engine_learns_them(source, train, tmp_path):
     assert summary(tmp_path / "run")["validation"]["mean_average_precision"] > 0.95
 
 
+@pytest.mark.long
 def test_auto_joins_two_models_and_an_export_gives_the_labels(
     source, train, command, tmp_path, monkeypatch
 ):
-    runtime = pytest.importorskip("onnxruntime")
+    import onnxruntime as runtime
+
     monkeypatch.setattr("dogs_cats.training.auto.steps._MOST_TO_SELECT", 2)
     monkeypatch.setattr("dogs_cats.training.auto.steps._GAIN", -100)
     candidates = "[{name: cifar_resnet8, weights: null}, {name: cifar_resnet14, weights: null}]"

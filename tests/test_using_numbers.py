@@ -37,6 +37,7 @@ def new(tmp_path):
     return write_tree(tmp_path / "new", {f"{n}.jpg": reddened(n)[0] for n in NEW})
 
 
+@pytest.mark.long
 def test_predict_gives_each_number_an_interval(run, new, command, tmp_path):
     assert command("predict", run, new, "--out", tmp_path / "out.csv").status == 0
     heading, *table = rows(tmp_path / "out.csv")
@@ -67,6 +68,7 @@ def test_numbers_are_sorted_into_ranges_and_never_unsure(run, new, command, tmp_
     assert refused.status == 2 and "interval" in refused.err
 
 
+@pytest.mark.long
 def test_runs_are_blended_and_compared_in_the_labels_units(run, new, train, command, tmp_path):
     other = tmp_path / "run"
     settings = (source(tmp_path / "in", debt), "data.target=number", HEAD, "phases.0.image_size=24")
@@ -108,6 +110,7 @@ def exported(kind, path, photo):
     return module.load(path)(given)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", MODULES)
 def test_an_export_gives_the_number_and_its_interval(kind, run, command, tmp_path):
     result = command("export", run, "--format", kind, "--out", tmp_path / "model")

@@ -21,6 +21,7 @@ def entry(cache, kind, number, days_unused, size=1000):
     return folder
 
 
+@pytest.mark.long
 def test_the_listing_names_what_a_run_left_and_adds_up_its_size(train, command, cache, tmp_path):
     train(HEAD)
     found = json.loads(command("cache", "--json").out)
@@ -62,6 +63,7 @@ def test_a_size_that_could_mean_anything_deletes_nothing(size, command, cache):
     assert (result.status, "such as 10GB" in result.err, folder.exists()) == (2, True, True)
 
 
+@pytest.mark.long
 def test_use_makes_an_entry_young_again(train, command, cache, tmp_path):
     train(HEAD)
     for path in cache.rglob("*"):
@@ -101,6 +103,7 @@ def test_another_process_protects_an_entry_until_it_is_killed(command, cache):
     assert not folder.exists()
 
 
+@pytest.mark.long
 def test_a_read_only_cache_that_has_everything_serves_a_run(train, cache, tmp_path, monkeypatch):
     train(HEAD)
     shutil.rmtree(cache / "locks")

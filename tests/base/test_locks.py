@@ -35,6 +35,7 @@ def refusal(monkeypatch):
     return number
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
 def test_a_run_still_has_one_writer_and_the_lock_is_named(number, refusal, tmp_path):
     refusal[0], run = number, RunFolder(tmp_path / "run")
@@ -42,6 +43,7 @@ def test_a_run_still_has_one_writer_and_the_lock_is_named(number, refusal, tmp_p
         pass
 
 
+@pytest.mark.long
 def test_a_killed_jobs_lock_is_taken_over(tmp_path, capsys):
     path = tmp_path / ".lock"
     assert python(KILLED_ELSEWHERE, path).status == 9 and path.exists()
@@ -49,6 +51,7 @@ def test_a_killed_jobs_lock_is_taken_over(tmp_path, capsys):
         assert f"Watching {path}" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_pruning_still_spares_what_is_held(cache):
     entry = cache / "records" / shared.key("entry")
     entry.mkdir(parents=True)

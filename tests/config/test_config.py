@@ -113,6 +113,7 @@ def test_the_file_is_not_blamed_for_an_override(override, load):
         load("data:\n  folds: x\n", "data.split_seed=1")
 
 
+@pytest.mark.long
 def test_mistakes_and_help_come_before_tensorflow_is_imported():
     code = """
 import sys

@@ -194,6 +194,7 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path, command):
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_a_killed_conversion_leaves_nothing_that_looks_finished(tmp_path, command):
     data, out = encoded(picture(0, (900, 900))), tmp_path / "out"
     source = write_tree(

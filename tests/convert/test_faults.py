@@ -31,8 +31,10 @@ def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch, c
     assert "a/0.jpg" in labels_of(convert(tmp_path, max_skipped_fraction=0.1))
 
 
+@pytest.mark.long
 def test_installing_an_extra_brings_its_images_in(tmp_path, monkeypatch):
-    pillow_heif = pytest.importorskip("pillow_heif")
+    import pillow_heif
+
     buffer = io.BytesIO()
     pillow_heif.from_bytes("L", (32, 32), bytes(range(256)) * 4).save(buffer)
     write_tree(tmp_path, class_files("a", "b", count=15) | {"a/phone.heic": buffer.getvalue()})
@@ -52,6 +54,7 @@ def tarred(files):
     return buffer.getvalue()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("outer", ["tar", "zip", "folder"])
 def test_more_archives_than_may_be_open_convert(outer, tmp_path):
     pytest.importorskip("resource")

@@ -49,6 +49,7 @@ def test_the_stream_depends_on_seed_and_position_alone(drawings):
     assert not np.array_equal(stream(drawings, 10, seed=1), whole[:10])
 
 
+@pytest.mark.long
 def test_each_host_reads_its_own_part_of_every_batch(drawings):
     whole = stream(drawings, 30, position=3).reshape(3, 2, 5, -1)
     for host in (0, 1):
@@ -56,6 +57,7 @@ def test_each_host_reads_its_own_part_of_every_batch(drawings):
         assert np.array_equal(part.reshape(3, 5, -1), whole[:, host])
 
 
+@pytest.mark.long
 def test_gfile_glob_crash_1024_shards_with_2_readers_and_16_threads_give_each_record_once_an_epoch(
     tmp_path, monkeypatch
 ):
@@ -118,6 +120,7 @@ def test_random_crops_stay_inside_the_image(height, width):
         assert 0.34 < areas.min() < 0.45 and areas.max() > 0.8
 
 
+@pytest.mark.long
 def test_bicubic_interpolation_smooths_the_fine_lines_that_bilinear_keeps(tmp_path):
     lines = encoded(Image.fromarray(np.tile(np.uint8([0, 255]), (60, 30))).convert("RGB"))
     records = convert(
@@ -165,6 +168,7 @@ def test_crop_and_flip_are_settings(drawings):
     assert not np.array_equal(stream(drawings, 40, phase=Phase(image_size=8, flip=False)), plain)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("min_crop_area", [0.5, None])
 def test_training_crops_may_be_smaller_than_what_evaluation_sees(drawings, min_crop_area):
     phase = Phase(image_size=12, train_image_size=8, min_crop_area=min_crop_area)

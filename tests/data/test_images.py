@@ -82,8 +82,10 @@ def test_every_form_gives_the_picture_as_rgb(form):
     assert np.abs(seen(data).astype(int) - wanted).mean() < 8
 
 
+@pytest.mark.long
 def test_heic_is_read_with_the_extra():
-    pillow_heif = pytest.importorskip("pillow_heif")
+    import pillow_heif
+
     buffer = io.BytesIO()
     pillow_heif.from_pillow(PICTURE).save(buffer, quality=90)
     assert np.abs(seen(buffer.getvalue()).astype(int) - RGB).mean() < 8

@@ -45,6 +45,7 @@ def scored(task, predicted, labels, groups):
     return Scored(held_out(probabilities=predicted, labels=labels, groups=groups), task)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "count", "group_count", "accuracy", "widest"),
     [

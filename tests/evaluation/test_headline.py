@@ -12,6 +12,7 @@ TRAIN = class_files("train/a", "train/b", count=20)
 TEST = class_files("test/a", "test/b", count=20)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("files", "phases", "split"),
     [

@@ -25,6 +25,7 @@ def dogs(random, count, size, mislabelled):
     return np.stack([1 - dog, dog], axis=1), labels, groups
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("count", "size", "mislabelled", "least_answered"),
     [(800, 1, 0, 0.6), (200, 10, 0, 0.55), (800, 1, 0.05, 0), (60, 20, 0.05, 0)],

@@ -97,6 +97,7 @@ def test_a_class_without_images_has_no_figures():
     assert found["per_class"]["malignant"] == {"recall": None, "precision": None, "auc": None}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("count", "size", "skill"), [(200, 1, 1.5), (3000, 10, 1.5), (40, 1, 2.8)])
 def test_the_intervals_of_a_class_hold(count, size, skill):
     def figures(own):
@@ -109,6 +110,7 @@ def test_the_intervals_of_a_class_hold(count, size, skill):
         assert 0.92 <= held <= (0.99 if count == 200 else 1), key
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "count", "size"), [(TWO, 130, 1), (TWO, 1500, 10), *((t, 400, 1) for t in TASKS)]
 )

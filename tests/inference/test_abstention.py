@@ -48,6 +48,7 @@ def test_a_run_without_its_sample_makes_it_from_the_records(trained, tmp_path):
     ).read_bytes()
 
 
+@pytest.mark.long
 def test_the_sample_is_bounded_and_its_absence_is_explained(train, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(familiarity, "_KEPT", 25)
     files = {f"{n % 2}/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(80)}

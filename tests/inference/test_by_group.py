@@ -21,6 +21,7 @@ from dogs_cats.tasks.pooling import Pooling
 from dogs_cats.tasks.several_labels import SeveralLabels
 from dogs_cats.tasks.task import Sought
 
+pytestmark = pytest.mark.long
 SETTINGS = (
     "model={name: cifar_resnet20, weights: null}",
     "phases=[{train: head, image_size: 16, c_values: [100]}]",
@@ -246,7 +247,8 @@ def followed(recipe, photos):
 
 
 def test_an_exports_recipe_gives_the_runs_answer(command, run, tmp_path):
-    runtime = pytest.importorskip("onnxruntime")
+    import onnxruntime as runtime
+
     done = command("export", run, "--format", "onnx", "--size", 24, "--out", tmp_path / "m.onnx")
     assert done.status == 0, done.err
     model = runtime.InferenceSession(tmp_path / "m.onnx")

@@ -42,7 +42,6 @@ out = dict(zip(("classes", "probabilities"), session.run(["classes", "probabilit
 names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
 """,
 }
-PACKAGES = {"savedmodel": "tensorflow", "litert": "ai_edge_litert", "onnx": "onnxruntime"}
 AROUND = """
 import json, sys, numpy, PIL.Image
 path, *files = sys.argv[1:]
@@ -86,9 +85,9 @@ def two_sizes(trained, tmp_path_factory):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", RUNTIMES)
 def test_an_export_agrees_with_predict_in_its_own_runtime(kind, two_sizes, command, tmp_path):
-    pytest.importorskip(PACKAGES[kind])
     run, size = two_sizes, (71, 50)
     paths = [tmp_path / f"{n}.{('png', 'jpeg')[n % 2]}" for n in range(41)]
     for n, path in enumerate(
@@ -110,7 +109,6 @@ def test_an_export_agrees_with_predict_in_its_own_runtime(kind, two_sizes, comma
 @pytest.mark.parametrize("kind", RUNTIMES)
 @pytest.mark.long
 def test_a_transformer_exports(kind, tiny_transformer, train, command, tmp_path):
-    pytest.importorskip(PACKAGES[kind])
     train(
         "model.name=dinov2_small", "phases=[{train: head, image_size: 32}]", "data.source=drawn:200"
     )
@@ -127,6 +125,7 @@ def test_a_transformer_exports(kind, tiny_transformer, train, command, tmp_path)
     np.testing.assert_allclose(json.loads(result.out)[2], wanted, atol=1e-3)
 
 
+@pytest.mark.long
 def test_a_savedmodel_gives_a_lone_image_no_slow_convolution_on_an_older_cpu(tmp_path):
     saved_model.write(WholeRun(untrained()), tmp_path / "m", Options())
     cartoon(True, 0).save(tmp_path / "a.png")
@@ -153,9 +152,9 @@ def test_what_an_export_cannot_carry_is_refused(mirrored, command, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["litert", "onnx"])
 def test_int8_is_smaller_and_agrees_with_its_run(kind, trained, command, tmp_path):
-    pytest.importorskip(PACKAGES[kind])
     run = with_views(trained, tmp_path / "run", "[{size: 32, crop_fraction: 0.75}]")
     result = command("export", run, "--format", kind, "--quantize", "int8", "--out", tmp_path / "m")
     assert result.status == 0, result.err
@@ -176,7 +175,6 @@ def test_int8_is_smaller_and_agrees_with_its_run(kind, trained, command, tmp_pat
 @pytest.mark.parametrize("kind", ["litert", "onnx"])
 @pytest.mark.long
 def test_the_phone_preset_gives_a_small_file_that_takes_whole_photos(kind, command, tmp_path):
-    pytest.importorskip(PACKAGES[kind])
     run, out = tmp_path / "run", tmp_path / "m"
     settings = ("data.source=drawn:60", "phases.0.image_size=96", f"model_dir={run}")
     assert command("train", "--config", "phone", *settings).status == 0
@@ -190,6 +188,7 @@ def test_the_phone_preset_gives_a_small_file_that_takes_whole_photos(kind, comma
     assert np.ptp(wanted[:, 0]) > 0.5 and np.abs(found - wanted).mean() < 0.05
 
 
+@pytest.mark.long
 def test_an_export_that_disagrees_is_not_kept(trained, command, tmp_path, monkeypatch):
     write = litert.write
 
@@ -206,6 +205,7 @@ def test_an_export_that_disagrees_is_not_kept(trained, command, tmp_path, monkey
     assert [path.read_text() for path in tmp_path.iterdir()] == ["an earlier export"]
 
 
+@pytest.mark.long
 def test_without_its_images_a_run_exports_but_an_int8_file_has_no_score(
     train, command, cache, tmp_path
 ):
@@ -244,9 +244,9 @@ def test_a_savedmodel_is_checked_on_the_sources_own_files(train, command, tmp_pa
     assert len(agreement.samples(run, with_originals=True).check) == 12
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["litert", "onnx"])
 def test_a_run_with_a_pixel_range_takes_the_files_values_and_not_8_bits(kind, tmp_path):
-    pytest.importorskip(PACKAGES[kind])
     module = litert if kind == "litert" else import_module("dogs_cats.inference.exports.onnx_file")
     module.write(WholeRun(untrained(pixel_range=(100, 1120))), tmp_path / "m", Options())
     predict, pixels = module.load(tmp_path / "m"), np.array(cartoon(True, 0))
@@ -259,6 +259,7 @@ def test_a_run_with_a_pixel_range_takes_the_files_values_and_not_8_bits(kind, tm
         predict(pixels)
 
 
+@pytest.mark.long
 def test_a_blend_exports_with_a_size_and_abstains_as_predict_does(
     mirrored, two_sizes, command, tmp_path
 ):
@@ -273,6 +274,7 @@ def test_a_blend_exports_with_a_size_and_abstains_as_predict_does(
     assert found == [each.abstained for each in answers] and "unfamiliar" in found
 
 
+@pytest.mark.long
 def test_single_photos_features_never_leave_a_run(train, command, cache, tmp_path):
     source, run = write_tree(tmp_path / "in", class_files("a", "b")), RunFolder(tmp_path / "run")
     train(HEAD, f"data.source={source}")
@@ -292,6 +294,7 @@ def test_single_photos_features_never_leave_a_run(train, command, cache, tmp_pat
     assert "It cannot mark unfamiliar photos" in command(*asked).out
 
 
+@pytest.mark.long
 def test_an_int8_file_states_its_own_score(trained, command, tmp_path, monkeypatch):
     asked = ("export", trained, "--format", "litert", "--quantize", "int8", "--out", tmp_path / "m")
     load = litert.load

@@ -84,6 +84,7 @@ def output_names(path):
     return [names[index] for index in model.subgraphs[0].outputs]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("module", "task"),
     [(saved_model, SeveralLabels(THREE, (0.3, 0.5, 0.7))), (litert, OneLabel(THREE))],
@@ -177,6 +178,7 @@ def test_an_export_crops_as_pillow_does(shape, fraction):
         assert np.mean(found == wanted) > 0.99
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("module", [saved_model, litert], ids=["savedmodel", "litert"])
 def test_a_tall_photo_is_resized_as_the_run_resizes_it(module, extractor, tmp_path):
     model = head(OneLabel(THREE), extractor)

@@ -103,6 +103,7 @@ def blind(classifier):
     return replace(classifier, model=classifier.model.with_head(head))
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("tiny_transformer", "tiny_siglip")
 @pytest.mark.parametrize(
     ("name", "size"),
@@ -141,6 +142,7 @@ def test_each_published_backbone_finds_the_mark(name, extractor):
     extractor.forget_all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("frozen_format", ["float32", None])
 def test_mirrored_and_cropped_views_are_laid_on_the_right_place(extractor, frozen_format):
     views = (View(size=32, flip=True), View(size=48, crop_fraction=None, flip=True))
@@ -165,6 +167,7 @@ def test_a_cascade_is_explained_by_the_stage_that_answered(small, extractor):
         assert not np.any(heats(unused, extractor, MARKED))
 
 
+@pytest.mark.long
 def test_the_places_add_up_to_the_answer(tiny_transformer):
     extractor = start_extractor(Runtime())
     views = (View(size=84, crop_fraction=None), View(size=56, crop_fraction=None, flip=True))
@@ -251,6 +254,7 @@ def run(tmp_path_factory, shared_cache):
     return folder / "run"
 
 
+@pytest.mark.long
 def test_predict_saves_a_map_for_each_photo_and_never_reads_them(run, command, tmp_path):
     photos, maps = tmp_path / "photos", tmp_path / "photos" / "maps"
     given = {"a/1.jpg": MARKED.read(1), "a/1.jpeg": GOOD.read(0), "b/1.jpg": GOOD.read(1)}

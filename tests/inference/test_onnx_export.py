@@ -32,6 +32,7 @@ from dogs_cats.tasks.number import Number
 from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.several_labels import SeveralLabels
 
+pytestmark = pytest.mark.long
 onnxruntime = pytest.importorskip("onnxruntime")
 onnx_file = pytest.importorskip("dogs_cats.inference.exports.onnx_file")
 

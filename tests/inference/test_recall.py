@@ -1,6 +1,7 @@
 """`--recall` through each command."""
 
 import json
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ def weak(source, tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_predict_and_serve_change_labels_alike_and_no_probability(weak, command, tmp_path):
     photos = write_tree(tmp_path / "in", {f"{n}.png": each for n, each in enumerate(NEW)})
     command("predict", weak, photos, "--out", tmp_path / "a.csv")
@@ -80,9 +82,7 @@ def test_both_operating_points_agree_in_the_terminal_json_python_and_page(weak, 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
 def test_an_export_carries_the_threshold(kind, weak, command, tmp_path):
-    runtime = pytest.importorskip(
-        {"onnx": "onnxruntime", "litert": "ai_edge_litert.interpreter"}[kind]
-    )
+    runtime = import_module({"onnx": "onnxruntime", "litert": "ai_edge_litert.interpreter"}[kind])
     path = str(tmp_path / "model")
     assert command("export", weak, "--format", kind, "--out", path, *RECALL).status == 0
     pixels = np.stack([cartoon(n % 2, 5000 + n) for n in range(60)])

@@ -255,6 +255,7 @@ def test_where_nothing_says_which_class_is_meant_the_heading_does(predicted, wan
     assert submit(list(predicted), None, predicted) == wanted
 
 
+@pytest.mark.long
 def test_a_blend_is_for_the_class_that_any_run_states(train, trained, command, tmp_path):
     source, run = write_tree(tmp_path / "in", kaggle_files()), tmp_path / "run"
     settings = (f"model.weights={trained}", "phases.0.image_size=32", "data.positive_class=cat")
@@ -274,8 +275,11 @@ def test_test_records_without_ids_stop_before_training(placeholder, train, tmp_p
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_parquet_rows_without_ids_stop_before_training(train, tmp_path):
-    pyarrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    import pyarrow
+    from pyarrow import parquet
+
     (source := tmp_path / "in").mkdir()
     labelled = {"image": [jpeg(n) for n in range(20)], "label": ["cat", "dog"] * 10}
     parquet.write_table(pyarrow.table(labelled), source / "train.parquet")

@@ -31,6 +31,7 @@ def model(trained):
     return load_run(trained)
 
 
+@pytest.mark.long
 def test_evaluate_and_submit_repeat_the_run_even_after_the_cache_is_deleted(
     train, command, tmp_path, cache
 ):
@@ -110,6 +111,7 @@ def test_the_api_takes_paths_bytes_pillow_images_and_arrays(model, tmp_path):
         model.predict([image, b"text"])
 
 
+@pytest.mark.long
 def test_importing_takes_over_neither_logging_nor_signals():
     code = """
 import logging, signal, sys
@@ -143,6 +145,7 @@ def test_evaluate_scores_records_that_name_no_classes_once_told_their_order(
     assert scores["accuracy"] >= 0.9
 
 
+@pytest.mark.long
 def test_compare_tells_runs_apart(trained, train, command, tmp_path):
     weak = tmp_path / "run"
     train(HEAD, "data.source=drawn:800")

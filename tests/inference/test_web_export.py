@@ -22,6 +22,7 @@ from dogs_cats.data import images
 from dogs_cats.inference.abstention import Threshold
 from dogs_cats.tasks.one_label import OneLabel
 
+pytestmark = pytest.mark.long
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 web = import_module("dogs_cats.inference.exports.web")

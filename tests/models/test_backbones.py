@@ -89,6 +89,7 @@ def test_imagenets_weights_are_the_pinned_ones_unless_only_others_can_be_had(
     assert len(asked) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("form", "failing", "wanted"),
     [
@@ -198,6 +199,7 @@ def test_a_run_keeps_its_normalisation_to_resume_predict_and_be_built_on(train, 
     assert backbone_of(run) == Backbone(NAME, MEAN, DEVIATION, 40, ("stage1", "stage2", "stage3"))
 
 
+@pytest.mark.long
 def test_a_new_architecture_is_one_module_and_one_row(train, tmp_path, monkeypatch):
     class TwoLayers(Family):
         def layers(self, kit, x):

@@ -14,6 +14,7 @@ from dogs_cats.models.onnx import backbone
 from dogs_cats.models.openvino import library
 from dogs_cats.models.pretrained import initial_model
 
+pytestmark = pytest.mark.long
 REFERENCE = json.loads(Path(__file__).with_name("timm_reference.json").read_text())
 NAME = "convnext_tiny"
 
@@ -39,7 +40,6 @@ def test_features_match_timms(size, train):
     np.testing.assert_allclose(maps, on_keras.feature_map, atol=2e-3)
 
 
-@pytest.mark.long
 def test_it_takes_a_head_is_fine_tuned_and_exported(tiny_convnext, train, command, tmp_path):
     tuning = "phases.1={train: stage4, image_size: 32, epochs: 1, batch_size: 16}"
     run, head = tmp_path / "run", (HEAD, "phases.0.image_size=32")
@@ -50,7 +50,6 @@ def test_it_takes_a_head_is_fine_tuned_and_exported(tiny_convnext, train, comman
     assert exported.status == 0, exported.err
 
 
-@pytest.mark.long
 def test_a_phase_trains_every_weight_of_its_stages_alone(tiny_convnext, train, tmp_path):
     phases = "phases=[{train: stage4, image_size: 32, epochs: 1, batch_size: 16}]"
     assert train(f"model.name={NAME}", phases).status == 0

@@ -26,6 +26,7 @@ from dogs_cats.predictors.images import Images
 from dogs_cats.runtime import devices
 from dogs_cats.runtime.hosts import Hosts
 
+pytestmark = pytest.mark.long
 onnxruntime = pytest.importorskip("onnxruntime")
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -51,6 +51,7 @@ def test_parameter_counts_match_he_et_al(name, class_count, millions, digits):
     assert round(parameter_count(name, class_count) / 1e6, digits) == millions
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "train", "norm"),
     [
@@ -67,6 +68,7 @@ def test_logits_match_timms(name, train, norm):
     np.testing.assert_allclose(network(waves()).logits[0], REFERENCE["logits"][name], atol=1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("train", "norm"), [("stage4", "moving"), ("stage3", "folded")])
 def test_mobilenets_features_are_the_means_of_timms_blocks(train, norm):
     model, _ = initial_model(ModelChoice(name="mobilenet_v3_large"), CLASSES, 0)
@@ -78,6 +80,7 @@ def test_mobilenets_features_are_the_means_of_timms_blocks(train, norm):
     assert model.backbone.feature_widths == (len(last), len(wanted))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("train", "norm"), [("head", "moving"), ("stage3", "folded"), ("stage3", "batch")]
 )

@@ -14,6 +14,7 @@ from dogs_cats.models.onnx.layers import OnnxKit
 from dogs_cats.models.openvino import library
 from dogs_cats.models.pretrained import initial_model
 
+pytestmark = pytest.mark.long
 onnxruntime = pytest.importorskip("onnxruntime")
 
 SIZE = 70

@@ -13,6 +13,7 @@ from dogs_cats.tasks.grade import Grade
 from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.several_labels import SeveralLabels
 
+pytestmark = pytest.mark.long
 onnxruntime = pytest.importorskip("onnxruntime")
 X = np.random.default_rng(0).normal(0, 2, (40, 4)).astype(np.float32)
 WIDE = np.random.default_rng(1).normal(size=(4, 300)).astype(np.float32)

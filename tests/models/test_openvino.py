@@ -40,6 +40,7 @@ def test_float32_gives_tensorflows_features(name, tiny_transformer):
     np.testing.assert_allclose(ours, theirs, atol=0.01 * np.abs(theirs).max())
 
 
+@pytest.mark.long
 def test_mobilenet_gives_tensorflows_features_and_never_in_int8(capsys):
     model, view = model_named("mobilenet_v3_large", "imagenet"), View(size=70)
     pixels, images, network = drawn_scenes.scenes(2, 70), drawings(0, 1), Network(model)
@@ -53,6 +54,7 @@ def test_mobilenet_gives_tensorflows_features_and_never_in_int8(capsys):
     assert "Warning: mobilenet_v3_large does not use int8" in capsys.readouterr().err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "least"), [("resnet18", 0.96), ("dinov2_small", 0.98)])
 def test_int8_is_near_float32_and_the_same_in_any_batch(name, least):
     model, view = model_named(name, "imagenet"), View(size=112)
@@ -62,6 +64,7 @@ def test_int8_is_near_float32_and_the_same_in_any_batch(name, least):
     assert np.array_equal(features(model, view, drawings(4, 1), "int8"), rounded[[4, 1]])
 
 
+@pytest.mark.long
 def test_int8_does_not_overflow_without_vnni(cache):
     code = """
 from dogs_cats.config import ModelChoice
@@ -93,6 +96,7 @@ def test_the_kind_of_cpu_decides_on_int8(processor, bits, expected, monkeypatch,
     assert [each == "int8" for each in formats] == expected
 
 
+@pytest.mark.long
 def test_int8_that_fails_a_check_is_not_used(train, cache, monkeypatch, tmp_path):
     monkeypatch.setattr(frozen, "_LEAST_COSINE", 1000)
     result = train(*INT8)
@@ -112,6 +116,7 @@ def test_int8_is_checked_on_the_users_own_photos(cache):
     assert "these photos" in checked.fault("int8", dim)
 
 
+@pytest.mark.long
 def test_a_run_is_set_up_once_and_predicts_without_openvino(
     train, cache, monkeypatch, tmp_path, capsys
 ):
@@ -126,6 +131,7 @@ def test_a_run_is_set_up_once_and_predicts_without_openvino(
     assert 0 < np.abs(found - wanted).mean() < 0.05
 
 
+@pytest.mark.long
 def test_a_run_loads_neither_tensorflow_nor_openvinos_telemetry(tmp_path):
     write_tree(tmp_path, {"a.png": encoded(cartoon(True, 0), "png")})
     code = """
@@ -138,6 +144,7 @@ print([name for name in ("openvino", "openvino_telemetry", "tensorflow", "torch"
     assert result.out.strip() == "['openvino']", result.err
 
 
+@pytest.mark.long
 def test_a_mobilenet_run_has_a_format_that_earlier_releases_refuse(train, tmp_path):
     assert train("model.name=mobilenet_v3_large", *INT8).status == 0
     assert summary(tmp_path / "run")["format_version"] == 5

@@ -60,6 +60,7 @@ def test_the_only_patch_of_an_image_explains_all_its_features(tiny_siglip):
     np.testing.assert_allclose(by_place[:, 0, 0], features, atol=1e-5)
 
 
+@pytest.mark.long
 def test_a_run_predicts_and_starts_another(tiny_siglip, train, tmp_path):
     settings = ("model.name=siglip2_base", "phases=[{train: head, image_size: 32}]")
     first = tmp_path / "run"

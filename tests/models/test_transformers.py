@@ -13,6 +13,7 @@ from dogs_cats.models.onnx import backbone
 from dogs_cats.models.openvino import library
 from dogs_cats.models.pretrained import initial_model
 
+pytestmark = pytest.mark.long
 REFERENCE = json.loads(Path(__file__).with_name("transformers_reference.json").read_text())
 CASES = [
     pytest.param(name, int(size), marks=[] if name == "dinov2_small" else [pytest.mark.slow])
@@ -35,7 +36,6 @@ def test_features_match_those_of_transformers(name, size):
         np.testing.assert_allclose(found[0, :: REFERENCE["every"]], wanted, atol=2e-3)
 
 
-@pytest.mark.long
 def test_a_transformer_trains_its_stages_resumes_and_predicts(tiny_transformer, train, tmp_path):
     phases = "phases=[{train: stage4, image_size: 28, epochs: 1, batch_size: 16}]"
     settings, run = ("model.name=dinov2_small", phases), tmp_path / "run"

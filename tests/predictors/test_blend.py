@@ -40,6 +40,7 @@ def test_a_blend_is_the_calibrated_mean_of_log_probabilities_and_gives_its_score
     assert both.blend_scores.blended.count == 80 and alone[0].blend_scores is None
 
 
+@pytest.mark.long
 def test_every_command_gives_a_blend_the_same_probabilities(trained, weak, command, tmp_path):
     names = [f"{('cat', 'dog')[n % 2]}/{n}.png" for n in range(1, 7)]
     files = {name: encoded(image, "png") for name, image in zip(names, PICTURES, strict=True)}
@@ -60,6 +61,7 @@ def test_every_command_gives_a_blend_the_same_probabilities(trained, weak, comma
     assert json.loads(command("evaluate", trained, weak, "--json").out)["count"] == 80
 
 
+@pytest.mark.long
 def test_folds_on_one_backbone_share_a_forward_pass_and_are_scored_out_of_fold(
     train, tmp_path, monkeypatch
 ):
@@ -75,6 +77,7 @@ def test_folds_on_one_backbone_share_a_forward_pass_and_are_scored_out_of_fold(
     assert (len(passes), both.evaluate().count) == (1, 72)
 
 
+@pytest.mark.long
 def test_runs_that_cannot_be_blended_or_scored_together_say_why(trained, train, tmp_path):
     train(HEAD, f"data.source={write_tree(tmp_path / 'ab', class_files('a', 'b'))}")
     with pytest.raises(UserError, match="same classes"):

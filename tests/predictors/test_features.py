@@ -42,6 +42,7 @@ def cacheable(*seeds):
     return replace(Images.loose([jpeg(seed) for seed in seeds]), title="train images", lasting=True)
 
 
+@pytest.mark.long
 def test_only_new_images_are_computed_and_the_result_is_that_of_an_empty_cache(
     train, computed, tmp_path, cache, monkeypatch
 ):
@@ -66,6 +67,7 @@ def test_only_new_images_are_computed_and_the_result_is_that_of_an_empty_cache(
     assert (computed(), results(tmp_path / "run")) == (60, from_cache)
 
 
+@pytest.mark.long
 def test_a_stop_in_mid_extraction_keeps_what_was_computed(train, computed, monkeypatch):
     add = FeatureCache.add
     with monkeypatch.context() as patch:
@@ -111,6 +113,7 @@ def test_a_damaged_file_of_features_is_computed_again(damage, computed, cache):
     assert computed() == 6
 
 
+@pytest.mark.long
 def test_an_image_has_the_same_bits_in_any_batch():
     model, views = random_model("resnet18"), [View(size=112)]  # some layers use Winograd's method
     together = extractor(inference_batch_size=16).features(

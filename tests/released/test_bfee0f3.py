@@ -77,6 +77,7 @@ def test_the_same_photos_give_the_same_records(source, archive, expected, succee
     assert_holds(observations.of_records(tmp_path / "records"), wanted["records"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("source", "settings", "classes"),
     [
@@ -121,6 +122,7 @@ def test_records_keep_their_groups_when_they_are_split_anew(archive, copy_of, fi
     assert held_out and not learned_from & {patients[name] for name in held_out}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_predicts_abstains_and_scores_the_same(name, archive, expected, copy_of):
     run, wanted = copy_of(name), expected["runs"][name]
@@ -133,6 +135,7 @@ def test_a_finished_run_predicts_abstains_and_scores_the_same(name, archive, exp
         )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [each for each in RUNS if each not in ("corrected", "respelt_groups")]
 )
@@ -146,6 +149,7 @@ def test_a_finished_run_scores_its_source_the_same(name, archive, expected, copy
             run.evaluate(source)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_makes_the_same_submission(name, archive, copy_of, succeeding, tmp_path):
     succeeding("submit", copy_of(name), "--out", tmp_path / "s.csv")
@@ -153,6 +157,7 @@ def test_a_finished_run_makes_the_same_submission(name, archive, copy_of, succee
     assert_holds(observations.table(tmp_path / "s.csv"), theirs, PREDICTING)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["numbers", "grades", "corrected"])
 def test_a_finished_runs_results_are_rebuilt(name, archive, copy_of, train_as):
     run = copy_of(name)
@@ -186,6 +191,7 @@ def test_the_labels_file_is_read_where_it_and_the_photos_have_moved(
     assert found["train/rabbit/2.png"] == ["hare"] and "train/cat/4.png" not in found
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
@@ -220,6 +226,7 @@ def test_presets_keep_their_meaning(expected):
 
 
 def test_every_command_keeps_its_flags(expected, succeeding):
+    """This release has every flag of the earlier ones."""
     assert len(expected["flags"]) == 12
     for name, flags in expected["flags"].items():
         assert set(flags) <= set(observations.flags(succeeding(name, "--help").out)), name

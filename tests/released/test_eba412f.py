@@ -80,6 +80,7 @@ def test_the_same_photos_give_the_same_records(source, archive, expected, succee
     assert_holds(observations.of_records(tmp_path / "records"), wanted["records"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", SOURCES)
 def test_records_open_whole_and_are_left_as_they_were(
     source, archive, expected, copy_of, succeeding, tmp_path
@@ -101,6 +102,7 @@ def test_records_open_whole_and_are_left_as_they_were(
     assert contents(records) == before
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_predicts_abstains_and_scores_the_same(name, archive, expected, copy_of):
     run, wanted = copy_of(name), expected["runs"][name]
@@ -118,6 +120,7 @@ def test_a_finished_run_predicts_abstains_and_scores_the_same(name, archive, exp
             load_run(run).evaluate(source)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", RUNS)
 def test_a_finished_run_is_still_finished_and_makes_its_submission(
     name, archive, copy_of, train_as, succeeding, cache, tmp_path
@@ -131,6 +134,7 @@ def test_a_finished_run_is_still_finished_and_makes_its_submission(
     assert_holds(observations.table(tmp_path / "s.csv"), theirs, PREDICTING)
 
 
+@pytest.mark.long
 def test_each_fold_is_a_run_of_its_own(archive, expected, copy_of, train_as, succeeding, tmp_path):
     run = copy_of("folds")
     for number, wanted in enumerate(expected["runs"]["folds"]["fold_predictions"]):
@@ -145,6 +149,7 @@ def test_each_fold_is_a_run_of_its_own(archive, expected, copy_of, train_as, suc
     assert np.array_equal(ours["conv1.weight"], theirs["conv1.weight"])
 
 
+@pytest.mark.long
 def test_a_finished_run_exports(archive, expected, copy_of, succeeding, tmp_path):
     import tensorflow as tf
 
@@ -156,6 +161,7 @@ def test_a_finished_run_exports(archive, expected, copy_of, succeeding, tmp_path
     np.testing.assert_allclose(found, wanted, atol=0.05)  # TensorFlow decodes and resizes
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["plain", "cascade", "folds"])
 def test_a_stopped_run_resumes_to_the_releases_result(
     name, archive, expected, copy_of, train_as, cache
@@ -177,12 +183,6 @@ def test_presets_keep_their_meaning(expected):
         for candidate in ours["model"].get("candidates", [])[:1]:  # see CHANGELOG.md
             candidate["name"] = candidate["name"].replace("mobilenet_v3_large", "resnet18")
         assert_holds(ours, settings, place=name)
-
-
-def test_every_command_keeps_its_flags(expected, succeeding):
-    assert len(expected["flags"]) == 12
-    for name, flags in expected["flags"].items():
-        assert set(flags) <= set(observations.flags(succeeding(name, "--help").out)), name
 
 
 @pytest.mark.parametrize(

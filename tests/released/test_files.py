@@ -20,6 +20,7 @@ def submitted(path):
     return {key: float(value) for key, value in rows(path)[1:]}
 
 
+@pytest.mark.long
 def test_records_open_whole_and_are_left_as_they_were(released, train, command):
     before = {path: path.read_bytes() for path in (released / "records").iterdir()}
     records = convert("records")
@@ -46,6 +47,7 @@ def test_a_finished_run_predicts_the_same(expected):
         run.evaluate("photos")
 
 
+@pytest.mark.long
 def test_a_finished_run_is_still_finished_and_takes_another_phase(released, expected, command):
     run, words = released / "finished", original_command(expected, "finished")
     model, submission = (run / "model.safetensors").read_bytes(), submitted(run / "submission.csv")
@@ -74,12 +76,14 @@ def test_a_stopped_run_resumes_to_the_releases_result(source, released, expected
     assert summary(resumed).keys() >= summary(alone).keys()
 
 
+@pytest.mark.long
 def test_a_released_run_is_a_starting_point(released, train):
     assert train("model.weights=finished", "data.source=photos", HEAD).status == 0
     ours, theirs = (load_file(released / n / "model.safetensors") for n in ("run", "finished"))
     assert np.array_equal(ours["conv1.weight"], theirs["conv1.weight"])
 
 
+@pytest.mark.long
 def test_a_finished_runs_outputs_are_rebuilt_from_its_model(released, expected, command):
     run = released / "finished"
     model, submission = (run / "model.safetensors").read_bytes(), submitted(run / "submission.csv")

@@ -116,6 +116,7 @@ def test_a_finished_run_is_found_finished(release, name, old_run, succeeding):
     assert held_out_images(run.folder) == held_out_images(run.finished)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("release", "name", "resumes_a_gradient_phase"),
     [
@@ -161,6 +162,7 @@ def test_a_run_stopped_after_choosing_a_tuned_model_offers_a_restart(old_run, co
     assert saved and contents(run.folder, "checkpoints/*") == saved
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("release", ["eba412f", "bfee0f3"])
 def test_a_finished_auto_run_keeps_candidates_that_are_not_the_default(
     release, old_run, succeeding
@@ -172,6 +174,7 @@ def test_a_finished_auto_run_keeps_candidates_that_are_not_the_default(
     assert_holds(saved_settings(run.folder), settings)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("release", "name"),
     [

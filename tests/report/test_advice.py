@@ -107,7 +107,6 @@ def test_each_finding_gives_its_figures_and_a_command_that_runs_as_printed(
     settings, figures = FINDINGS[finding]
     (step,) = advise(**settings, commands=awkward)
     if words_of(step)[0] == "label":
-        pytest.importorskip("fastapi")
         monkeypatch.setattr("dogs_cats.web.label.app.run", lambda *_: None)  # it would not end
     result = command(*words_of(step))
     assert figures in step and result.status == 0, (step, result.err)
@@ -118,6 +117,7 @@ def test_a_curve_of_a_head_that_was_not_kept_gives_no_advice():
     assert advise(**FINDINGS["more photos"][0], cross_validation=None) == []
 
 
+@pytest.mark.long
 def test_a_named_model_that_guesses_from_the_centre_is_shown_the_whole_photo(train, command):
     def plate(n):
         pixels = np.random.default_rng(n).integers(100, 140, (16, 48, 3), np.uint8)

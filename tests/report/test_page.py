@@ -66,6 +66,7 @@ def on_a_phone(run, folder):
     return found
 
 
+@pytest.mark.long
 def test_the_report_fits_a_phone_and_shows_the_runs_figures(trained, tmp_path):
     found = on_a_phone(trained, tmp_path)
     assert len(found["images"]) >= 3 + 2
@@ -86,6 +87,7 @@ def test_the_report_fits_a_phone_and_shows_the_runs_figures(trained, tmp_path):
         assert title in found["text"]
 
 
+@pytest.mark.long
 def test_the_report_holds_a_hundred_classes_and_keeps_names_as_text(train, tmp_path):
     hostile = "<img src=x onerror=alert(1)>" + "long" * 20
     files = class_files(hostile, *(f"class {n}" for n in range(99)), count=3)

@@ -61,9 +61,12 @@ def test_a_column_is_no_group_where_it_is_the_label_and_doubtful_where_it_repeat
         groups_of(source, label_column="label")
 
 
+@pytest.mark.long
 def test_a_parquet_column_is_a_group_too(tmp_path):
     images = [{"bytes": jpeg(name), "path": name} for name in NAMES]
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     table = pa.table({"image": images, "label": [n[0] for n in NAMES], "patient_id": PATIENTS})
     pq.write_table(table, tmp_path / "train.parquet")
     assert list(groups_of(tmp_path).values()) == PATIENTS

@@ -149,8 +149,11 @@ def test_a_rare_label_is_on_both_sides_of_a_split(settings, tmp_path):
     assert [found.splits[name].labels[:, 2].sum() for name in ("train", "validation")] == [2, 1]
 
 
+@pytest.mark.long
 def test_parquet_cells_may_be_lists(tmp_path):
-    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     images = [{"bytes": jpeg(n), "path": f"p{n}.jpg"} for n in range(len(SETS))]
     parquet.write_table(
         arrow.table({"image": images, "labels": list(map(list, SETS))}), tmp_path / "train.parquet"

@@ -19,7 +19,9 @@ def table(folder, key, values):
 
 
 def parquet(folder, key, values, split="train"):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     numbers = range(len(values)) if split == "train" else range(100, 100 + len(values))
     pictures = [{"bytes": jpeg(n), "path": f"p{n}.jpg"} for n in numbers]
     columns = {"image": pictures, "id": list(numbers), key: values}
@@ -35,18 +37,21 @@ def tfrecord(folder, key, values, split="train"):
     write_tfrecord(folder / f"{split}.tfrecord", examples)
 
 
+PARQUET = pytest.param(parquet, marks=pytest.mark.long)
+
+
 def values_of(records):
     return sorted(map(float, labels_of(records, "train", "validation").values()))
 
 
-@pytest.mark.parametrize("write", [table, parquet, tfrecord])
+@pytest.mark.parametrize("write", [table, PARQUET, tfrecord])
 @pytest.mark.parametrize(("key", "values"), [("price", PRICES), ("age", AGES)])
 def test_the_one_column_of_numbers_is_read(write, key, values, tmp_path):
     write(tmp_path, key, values)
     assert values_of(convert(tmp_path, target="number")) == sorted(values)
 
 
-@pytest.mark.parametrize("write", [table, parquet, tfrecord])
+@pytest.mark.parametrize("write", [table, PARQUET, tfrecord])
 def test_fractions_are_converted_without_a_warning_for_each(write, tmp_path):
     write(tmp_path, "label", PRICES)
     records = convert(tmp_path)
@@ -54,7 +59,7 @@ def test_fractions_are_converted_without_a_warning_for_each(write, tmp_path):
     assert not [note for note in records.manifest.warnings if "class" in note]
 
 
-@pytest.mark.parametrize("write", [parquet, tfrecord])
+@pytest.mark.parametrize("write", [PARQUET, tfrecord])
 @pytest.mark.parametrize(("tested", "labelled"), [([-1, -1, -1], 0), ([-1, 5, 7], 3)])
 def test_minus_one_is_no_label_only_if_all_test_images_have_it(write, tested, labelled, tmp_path):
     write(tmp_path, "age", AGES)

@@ -40,6 +40,7 @@ def tinted(number):
     return Image.fromarray(pixels)
 
 
+@pytest.mark.long
 def test_a_gradient_phase_starts_from_the_head_that_a_head_phase_solves_and_may_keep_it(
     train, backbone, tmp_path
 ):
@@ -75,6 +76,7 @@ def test_steps_that_replace_the_solved_head_resume_exactly_and_take_none_of_its_
     assert "data.shards: was 7, now 2" in train(*settings, "data.shards=2").err
 
 
+@pytest.mark.long
 def test_a_gradient_phase_learns_nothing_from_accepted_suggestions(train, tmp_path):
     photos = write_tree(tmp_path / "photos", drawn_files(tinted, 80))
     marks = "".join(f"{'ab'[n % 2]}/{n}.png,{'ab'[n % 2]},accepted\n" for n in range(40))
@@ -100,6 +102,7 @@ def test_shards_change_the_files_but_not_the_images(tmp_path):
         assert len(fold.splits["train"].files) == 4
 
 
+@pytest.mark.long
 def test_a_short_run_has_a_curve_and_shows_its_first_batch(tmp_path):
     phase = "phases=[{train: all, image_size: 16, epochs: 3, batch_size: 4}]"
     settings = [f"model_dir={tmp_path}", "data.source=drawn:72", phase, "runtime.num_gpus=0"]
@@ -119,6 +122,7 @@ def test_a_short_run_has_a_curve_and_shows_its_first_batch(tmp_path):
     assert shown[:18].min() < 100  # the labels
 
 
+@pytest.mark.long
 def test_the_first_batch_looks_the_same_where_the_device_resizes_it():
     phase = Phase(train="all", image_size=32, interpolation="bicubic")
     params = {"records": convert("drawn:72"), "phase": phase, "runtime": Runtime(), "seed": 0}

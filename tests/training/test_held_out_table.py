@@ -58,6 +58,7 @@ def test_each_photo_is_there_once_and_gives_the_headline(setting, source, train,
         assert column(answers(run, fold.name[-1]), "file") == held_out
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fold", ["null", "all"])
 def test_answers_for_groups_have_a_row_for_each_group(fold, source, train, tmp_path):
     settings = ("data.answer_per=group", f"data.fold={fold}", "data.folds=2")
@@ -70,6 +71,7 @@ def test_answers_for_groups_have_a_row_for_each_group(fold, source, train, tmp_p
     assert (len(own), loss) == (lead["count"], pytest.approx(lead["log_loss"], rel=1e-4))
 
 
+@pytest.mark.long
 def test_the_folds_are_those_that_the_head_was_fitted_by(source, train, tmp_path, monkeypatch):
     solve, used = cross_validation.solve, []
 
@@ -87,6 +89,7 @@ def test_the_folds_are_those_that_the_head_was_fitted_by(source, train, tmp_path
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("target", "label"), [("number", "weight"), ("grade", "stage")])
 def test_numbers_and_grades_are_written_as_predict_writes_them(
     target, label, source, train, command, tmp_path
@@ -150,6 +153,7 @@ def test_its_answers_are_never_read_as_labels(train, command, tmp_path):
     assert refused.status == 2 and "model's answers" in refused.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("table", ["", "labels.csv"])
 def test_unused_columns_are_named_when_the_records_are_reused_too(table, source, train, tmp_path):
     for name in ("first", "second"):
@@ -158,8 +162,11 @@ def test_unused_columns_are_named_when_the_records_are_reused_too(table, source,
     assert "Reusing the records" in said
 
 
+@pytest.mark.long
 def test_unused_columns_of_parquet_files_are_named(command, tmp_path):
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow
+    from pyarrow import parquet
+
     table = {
         "image": [{"bytes": jpeg(n), "path": f"{n}.jpg"} for n in range(12)],
         "label": ["cat", "dog"] * 6,

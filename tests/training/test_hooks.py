@@ -50,6 +50,7 @@ def test_cannot_capture_a_placeholder_by_value_a_batch_size_changes_by_schedule_
     ]
 
 
+@pytest.mark.long
 def test_a_hooks_batch_size_survives_a_resume(tmp_path):
     train_and_evaluate(tiny_config(tmp_path, "max_train_steps=3"), [Resize({2: 40})])
     train_and_evaluate(tiny_config(tmp_path))
@@ -94,11 +95,13 @@ def test_patience_ends_a_phase_that_has_stopped_improving():
     assert ended == [False] * 5 + [True]
 
 
+@pytest.mark.long
 def test_stop_threshold_and_epochs_between_evals(train, tmp_path):
     train("phases.0.epochs=9", "phases.0.epochs_between_evals=2", "phases.0.stop_threshold=0.1")
     assert [line["step"] for line in metrics(tmp_path / "run", "validation")] == [8]
 
 
+@pytest.mark.long
 def test_tensorboard_gets_the_losses_the_speed_and_a_profile(train, tmp_path):
     result, run = train("profile_steps=[2, 3]"), tmp_path / "run"
     assert "waiting for input" in result.err
@@ -116,6 +119,7 @@ def test_tensorboard_gets_the_losses_the_speed_and_a_profile(train, tmp_path):
     assert list((run / "events").glob("plugins/profile/*/*.xplane.pb"))
 
 
+@pytest.mark.long
 def test_synthetic_data_needs_no_source_and_repeats_one_batch(train, tmp_path):
     train(
         "data.source=null",
@@ -127,6 +131,7 @@ def test_synthetic_data_needs_no_source_and_repeats_one_batch(train, tmp_path):
     assert "fc.weight" in load_file(tmp_path / "run" / "model.safetensors")
 
 
+@pytest.mark.long
 def test_a_hook_that_assigns_false_or_none_cancels_nothing(tmp_path):
     class Unmoved(Hook):
         def after_step(self, step, control):

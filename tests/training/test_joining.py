@@ -18,6 +18,7 @@ from dogs_cats.training.heads import fitting, joining
 from dogs_cats.training.heads.fitting import Sample
 from dogs_cats.web.serve.model import ServedRun, Upload
 
+pytestmark = pytest.mark.long
 SETTINGS = (
     "data.source=drawn:120",
     "phases=[{train: head, image_size: 32, frozen_precision: float32, c_values: [10]}]",
@@ -127,7 +128,6 @@ def test_parts_of_another_run_are_refused(run, tmp_path):
 
 
 def test_it_blends_exports_and_lends_its_weights(run, command, train, tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
     assert summary(run)["model"] == "cifar_resnet8 joined with cifar_resnet8 and cifar_resnet8"
     assert load_run(run, run).predict(PICTURES).shape == (6, 2)
     exported = command("export", run, "--format", "onnx", "--out", tmp_path / "model.onnx")

@@ -28,6 +28,7 @@ def chosen(run):
     return tuning.flip, tuning.min_crop_area, tuning.eval_crop_fraction
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("draw", "settings", "wanted"),
     [
@@ -49,6 +50,7 @@ def test_what_would_hide_the_label_is_left_out_and_stays_so_on_resume(
         assert chosen(tmp_path / "run") == wanted
 
 
+@pytest.mark.long
 def test_nothing_is_checked_with_random_weights_or_stated_keys(train, trained, monkeypatch):
     monkeypatch.setattr(probing, "_sample", None)
     assert train("max_train_steps=1").status == 0

@@ -64,6 +64,7 @@ def timeless(run):
     return summary(run) | {"seconds": 0, "file_sizes": None, "advice": findings}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fate", ["missing", "cut"])
 @pytest.mark.parametrize("name", dict.fromkeys([*NEEDED, *REBUILT, "metrics.jsonl"]))
 def test_each_command_does_without_a_spoilt_file_or_names_it_and_training_rebuilds_it(
@@ -94,6 +95,7 @@ def test_each_command_does_without_a_spoilt_file_or_names_it_and_training_rebuil
         assert "already finished" in command("train", *commands["train"]).err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("phases", [HEAD, PHASES, "seed=0"], ids=["head", "both", "gradient"])
 def test_without_checkpoints_every_output_is_rebuilt_from_the_model(phases, train, tmp_path):
     run = tmp_path / "run"
@@ -111,6 +113,7 @@ def test_without_checkpoints_every_output_is_rebuilt_from_the_model(phases, trai
     assert not (run / "kept").exists()
 
 
+@pytest.mark.long
 def test_a_phase_appended_after_the_checkpoints_went_gives_what_it_would_have(run, train, tmp_path):
     shutil.rmtree(run / "checkpoints")
     train(PHASES)
@@ -127,6 +130,7 @@ def test_a_finished_model_wins_over_an_earlier_checkpoint(train, tmp_path):
     assert results(tmp_path / "run") == before
 
 
+@pytest.mark.long
 def test_a_model_that_is_replaced_is_kept(train, tmp_path):
     run = tmp_path / "run"
     train("max_train_steps=2")

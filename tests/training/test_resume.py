@@ -68,6 +68,7 @@ def test_limits_leave_a_usable_run_and_raising_them_resumes_exactly_in_a_moved_f
     assert results(moved) == results(left_alone)
 
 
+@pytest.mark.long
 def test_a_damaged_checkpoint_falls_back_and_old_ones_are_pruned(train, run, left_alone):
     train("max_train_steps=7", "checkpoint_every_minutes=1e-9", "keep_checkpoints=3")
     assert saved_steps(run) == [5, 6, 7]
@@ -78,6 +79,7 @@ def test_a_damaged_checkpoint_falls_back_and_old_ones_are_pruned(train, run, lef
     assert results(run) == results(left_alone)
 
 
+@pytest.mark.long
 def test_a_finished_run_says_so_and_an_appended_phase_goes_on(train, finished):
     before = results(finished)
     assert "already finished" in train().err
@@ -87,6 +89,7 @@ def test_a_finished_run_says_so_and_an_appended_phase_goes_on(train, finished):
     assert results(finished)[1].startswith(before[1])
 
 
+@pytest.mark.long
 def test_the_batch_size_may_change_on_resume(train, run):
     train("max_train_steps=2")
     train("phases.0.batch_size=48")
@@ -117,17 +120,20 @@ def test_restart_moves_our_run_aside_and_never_touches_another_folder(train, fin
     assert [path.name for path in theirs.iterdir()] == ["config.yaml"]
 
 
+@pytest.mark.long
 def test_the_saved_config_reproduces_the_run(command, left_alone, run):
     command("train", "--config", left_alone / "config.yaml", f"model_dir={run}")
     assert results(run) == results(left_alone)
 
 
+@pytest.mark.long
 def test_a_second_process_on_the_same_folder_is_refused(run):
     with claimed(RunFolder(run)):
         result = finish(spawn_training(run))
     assert (result.status, "Another process" in result.err) == (2, True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("at", [1, 4, 8])
 def test_enqueue_operation_was_cancelled_a_stop_at_any_step_is_silent(at, run, left_alone, capfd):
     class Interrupt(Hook):
@@ -143,6 +149,7 @@ def test_enqueue_operation_was_cancelled_a_stop_at_any_step_is_silent(at, run, l
     assert results(run) == results(left_alone)
 
 
+@pytest.mark.long
 def test_an_error_in_the_input_pipeline_surfaces_as_itself(run, cache):
     class Damage(Hook):
         def after_step(self, step, control):
@@ -155,6 +162,7 @@ def test_an_error_in_the_input_pipeline_surfaces_as_itself(run, cache):
         train_and_evaluate(config, [Damage()])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "status"),
     [("SIGINT", 130), ("SIGTERM", 143), pytest.param("SIGHUP", 143, marks=pytest.mark.slow)],
@@ -170,6 +178,7 @@ def test_a_signal_saves_and_exits_cleanly(name, status, run):
         os.killpg(process.pid, 0)
 
 
+@pytest.mark.long
 def test_a_non_finite_loss_stops_the_run_and_keeps_a_good_checkpoint(train, run):
     result = train(
         "phases.0.optimizer=sgd", "phases.0.learning_rate=1e9", "checkpoint_every_steps=1"
@@ -187,6 +196,7 @@ def test_out_of_memory_names_a_smaller_batch_size(train, monkeypatch):
     assert (result.status, "phases.0.batch_size=8" in result.err) == (2, True)
 
 
+@pytest.mark.long
 def test_a_full_disk_loses_nothing_saved(train, run, left_alone, monkeypatch):
     train("max_train_steps=3")
 
@@ -272,6 +282,7 @@ train_and_evaluate(load_config("demo", [f"model_dir={sys.argv[1]}", f"phases.0.e
     assert len(peaks) == 40 and peaks[-1] < 1.05 * peaks[3]
 
 
+@pytest.mark.long
 def test_each_folds_best_survives_a_stop_and_the_loss_of_the_checkpoints(
     train, run, tmp_path, monkeypatch
 ):

@@ -98,6 +98,7 @@ def test_an_images_label_has_no_say_in_its_own_calibration():
     assert np.array_equal(before[4], after[4]) and not np.allclose(before[5], after[5])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("split_seed", [0, 1])
 def test_a_gradient_phase_that_changes_nothing_leaves_the_head(split_seed, train, tmp_path):
     idle = "phases.1={train: all, image_size: 16, epochs: 1, learning_rate: 1e-12, freeze_batch_norm: true}"
@@ -105,6 +106,7 @@ def test_a_gradient_phase_that_changes_nothing_leaves_the_head(split_seed, train
     assert summary(tmp_path / "run")["best"] == {"phase": 0, "step": 0}
 
 
+@pytest.mark.long
 def test_the_best_of_many_epochs_is_reported_at_chance_on_meaningless_labels():
     """Each photo has three copies, which must not choose for one another."""
     labels, chosen, reported = np.repeat(np.arange(20) % 4, 3), [], []
@@ -150,6 +152,7 @@ def fitted_head(features, labels, c_values, widths):
     return fitting.fit(job, Phase(train="head", c_values=c_values), model, None, sample).alone
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [((0.1, 1000.0), (8,)), ((10.0,), (4, 8))], ids=["c", "width"])
 def test_a_fold_is_reported_by_the_head_that_the_other_folds_choose(options):
     random, labels = np.random.default_rng(1), np.arange(100) % 4

@@ -57,7 +57,8 @@ def test_the_manuals_mlflow_hook_logs_a_run_and_its_stop(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")  # mlflow-skinny has no database
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "store").as_uri())
-    mlflow = pytest.importorskip("mlflow")
+    import mlflow
+
     page = (ROOT / "docs" / "python.md").read_text("utf-8")
     exec(re.search(r"```python\n(import mlflow.*?)```", page, re.DOTALL)[1], example := {})
     config = load_config("demo", ["model_dir=runs/tracked", "data.source=drawn:100"])

@@ -70,6 +70,7 @@ def test_a_wrong_label_is_a_suspect_and_the_hard_photos_are_not():
     assert views.suspects[0] == clear and not set(views.suspects) & set(hard)
 
 
+@pytest.mark.long
 def test_the_estimate_is_not_moved_by_hard_photos_or_by_accepted_suggestions():
     vectors, truth = overlapping(4000)
     labels = {}
@@ -95,6 +96,7 @@ def test_a_random_check_that_was_passed_over_is_asked_again():
     assert (3, "check", None) in replace(views, passed=frozenset([3])).page("teach")
 
 
+@pytest.mark.long
 def test_training_afterwards_computes_no_feature(sitting, tinted, cache, command, monkeypatch):
     truth = tinted(40)
     candidates = "[{name: cifar_resnet20, weights: null}, {name: cifar_resnet32, weights: null}]"

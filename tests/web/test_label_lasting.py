@@ -55,6 +55,7 @@ def add_photos():
     write_tree(Path("photos"), {f"{c}/new.jpg": jpeg(f"new {c}") for c in ("ant", "bee", "fly")})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("steps", "wanted"),
     [
@@ -180,6 +181,7 @@ def save_workbook(path, table):
     book.save(path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("path", "words"), [("labels.xlsx", ()), ("mine.xlsx", ("data.corrections=mine.xlsx",))]
 )

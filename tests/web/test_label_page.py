@@ -21,6 +21,8 @@ from dogs_cats.web.label import session, settings
 from dogs_cats.web.label.book import Change, ConflictError
 from dogs_cats.web.label.review import Review
 
+pytestmark = pytest.mark.long
+
 
 def saved():
     return {file: (label, kind) for file, label, kind, *_ in rows("labels.csv")[1:] if file}
@@ -399,7 +401,6 @@ def taught(sitting, tinted):
     return opened
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_suggestions_go_with_their_merged_class(taught, address, tab, elsewhere):
     page = tab(address(taught))
@@ -419,7 +420,6 @@ def test_suggestions_go_with_their_merged_class(taught, address, tab, elsewhere)
     expect(page.locator(".guess")).to_have_count(0)
 
 
-@pytest.mark.long
 def test_every_click_counts_and_no_class_moves(few, address, tab):
     few.learner.computing = ("a_backbone", 1)
     page = tab(address(few))
@@ -490,7 +490,6 @@ def test_duplicates_that_could_not_be_loaded_are_not_called_settled(few, address
     expect(page.locator("#empty")).to_have_text("The records are gone.")
 
 
-@pytest.mark.long
 def test_touch_does_all_that_keys_do(taught, address, browser, screenshot, monkeypatch):
     for number in range(15):
         taught.book.add_class(f"class {number}")

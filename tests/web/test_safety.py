@@ -120,6 +120,7 @@ def test_a_port_in_use_and_a_missing_extra_are_named(name, command, tmp_path, mo
     assert result.status == 2 and "pip install '.[web]'" in result.err
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 def test_a_killed_label_keeps_its_decisions_and_the_next_one_ends_cleanly(tinted, tmp_path):
     tinted(2)

@@ -266,6 +266,7 @@ def test_a_crash_in_a_batch_fails_only_the_request_that_caused_it():
     assert "ZeroDivisionError" in str(futures[1].exception())
 
 
+@pytest.mark.long
 def test_a_blend_with_several_labels_answers_three_clients_as_predict(
     train, in_a_thread, tmp_path, monkeypatch
 ):
@@ -300,6 +301,7 @@ def test_a_blend_with_several_labels_answers_three_clients_as_predict(
     assert [each["classes"] for each in found[:4]] == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_sigterm_finishes_the_request_in_hand(trained):
     process = spawn("serve", trained, "--port", 0)

@@ -12,6 +12,7 @@ from dogs_cats import load_config, load_run, train_and_evaluate
 from dogs_cats.web.serve import app
 from dogs_cats.web.serve.model import ServedRun, Upload
 
+pytestmark = pytest.mark.long
 PHOTOS = [encoded(cartoon(n % 2 == 0, 100 + n)) for n in range(3)]
 
 

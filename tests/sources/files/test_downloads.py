@@ -228,6 +228,7 @@ def test_a_run_that_is_named_for_the_end_of_a_url_keeps_its_name(tmp_path, monke
     assert locations.short_name("https://host/files/x7Yq9.zip") == "x7Yq9"
 
 
+@pytest.mark.long
 def test_no_file_or_message_of_a_run_holds_a_secret(host, train, command, cache, tmp_path):
     url = host.replace("//", "//ann:SECRET1@") + "/s/SECRET5/SECRET6?sig=SECRET2#SECRET3"
     run = tmp_path / "run"
@@ -256,7 +257,8 @@ def test_no_file_or_message_of_a_run_holds_a_secret(host, train, command, cache,
 @pytest.fixture
 def kaggle(cache, file, tmp_path, monkeypatch):
     """Kaggle's real client, with a stand-in for its server. Returns what the server was sent."""
-    environment = pytest.importorskip("kagglesdk.kaggle_env")
+    from kagglesdk import kaggle_env as environment
+
     received, over = [], threading.Event()
 
     class Kaggle(BaseHTTPRequestHandler):

@@ -117,13 +117,16 @@ def test_a_workbook_counts_by_its_inflated_size(tmp_path, monkeypatch):
 
 
 def write_parquet(path, rows, names=None):
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    import pyarrow
+    from pyarrow import parquet
+
     features = {"label": {"names": names, "_type": "ClassLabel"}} if names else {}
     description = {"huggingface": json.dumps({"info": {"features": features}})}
     path.parent.mkdir(parents=True, exist_ok=True)
     parquet.write_table(pyarrow.Table.from_pylist(rows).replace_schema_metadata(description), path)
 
 
+@pytest.mark.long
 def test_parquet_files_hold_images_labels_names_splits_and_groups(tmp_path):
     rows = [
         {"image": {"bytes": jpeg(n), "path": f"p{n}.jpg"}, "label": n % 2, "plant": n // 2}
@@ -142,6 +145,7 @@ def test_parquet_files_hold_images_labels_names_splits_and_groups(tmp_path):
         convert(tmp_path)
 
 
+@pytest.mark.long
 def test_parquet_without_its_extra_names_it_and_works_once_it_is_there(tmp_path, monkeypatch):
     rows = [{"file_name": file, "label": label} for file, label in wanted_labels("a", "b").items()]
     write_parquet(with_table(tmp_path, "README", "") / "metadata.parquet", rows)

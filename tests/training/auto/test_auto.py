@@ -19,6 +19,7 @@ from dogs_cats.runs.folder import RunFolder
 from dogs_cats.training.auto import gates, search, steps
 from dogs_cats.training.heads import cross_validation, fitting
 
+pytestmark = pytest.mark.long
 WEAK, STRONG = "{name: cifar_resnet8, weights: null}", "resnet18"
 AUTO = (
     "model.name=auto",

@@ -15,6 +15,7 @@ from dogs_cats.training.auto import plans, search, steps
 from dogs_cats.training.auto.plans import FirstStage, Member, Plan
 from dogs_cats.training.auto.steps import Tried
 
+pytestmark = pytest.mark.long
 TINY = "{name: cifar_resnet8, weights: null}"
 AUTO = (
     "model.name=auto",

@@ -55,7 +55,9 @@ def test_where_frozen_features_fail_the_blend_wins_and_its_score_holds(best, com
     predicted = load_run(tmp_path / "run").predict([speckled(n) for n in new])
     assert -np.log(predicted[np.arange(len(new)), new % 2]).mean() < blended + 0.1
 
-    onnxruntime, file = pytest.importorskip("onnxruntime"), tmp_path / "model.onnx"
+    import onnxruntime
+
+    file = tmp_path / "model.onnx"
     assert command("export", tmp_path / "run", "--format", "onnx", "--out", file).status == 0
     session, pixels = onnxruntime.InferenceSession(file), np.stack([speckled(n) for n in new])
     (exported,) = session.run(["probabilities"], {session.get_inputs()[0].name: pixels})

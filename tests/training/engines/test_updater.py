@@ -106,6 +106,7 @@ def test_optimizers_follow_their_textbook_rules(optimizer):
     close(stepper.run(3), weights, 1e-4)
 
 
+@pytest.mark.long
 def test_frozen_stages_stay_frozen_statistics_too():
     stepper = Stepper(train="stage3")
     for name, after in stepper.run(2).items():
@@ -114,6 +115,7 @@ def test_frozen_stages_stay_frozen_statistics_too():
         ), name
 
 
+@pytest.mark.long
 def test_moving_averages_are_usable_after_a_short_run():
     stepper = Stepper(moving_average_decay=0.9999, batch_norm_momentum=0.997, learning_rate=1e-3)
     latest = stepper.run(16, batch_size=32)
@@ -128,6 +130,7 @@ def test_moving_averages_are_usable_after_a_short_run():
     np.testing.assert_allclose(averaged["bn1.running_var"], true, rtol=0.3)
 
 
+@pytest.mark.long
 def test_two_devices_give_the_update_of_one():
     settings = {"optimizer": "sgd", "learning_rate": 0.02, "freeze_batch_norm": True}
     one, two = Stepper(**settings), Stepper("runtime.cpu_devices=2", **settings)
@@ -137,6 +140,7 @@ def test_two_devices_give_the_update_of_one():
     assert np.abs(one.model.weights["fc.weight"] - one.first.weights["fc.weight"]).max() > 1e-3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -165,6 +169,7 @@ def test_xla_and_half_precisions_train_as_float32_does(overrides):
         assert "cpu_devices" in settings or launched.total() == 1
 
 
+@pytest.mark.long
 def test_an_overflowing_step_is_skipped_and_halves_the_loss_scale():
     stepper = Stepper(
         "runtime.precision=float16", image_size=8, optimizer_state={"loss_scale": np.array(2.0**30)}
@@ -179,6 +184,7 @@ def test_an_overflowing_step_is_skipped_and_halves_the_loss_scale():
     assert stepper.state["updates"] > 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("optimizer", "xla"),
     [
@@ -209,6 +215,7 @@ def test_a_skipped_step_keeps_momentum_and_averages_and_takes_no_branch(optimize
     assert not {node.op for f in functions for node in f.node_def} & {"If", "StatelessIf"}
 
 
+@pytest.mark.long
 def test_resizing_on_the_device_trains_as_resizing_on_the_host_does():
     settings = {"train": "stage3", "image_size": 32, "interpolation": "bicubic", "optimizer": "sgd"}
     host, device = Stepper(**settings), Stepper(params={"resize_on_device": True}, **settings)
@@ -225,6 +232,7 @@ def test_the_step_is_traced_once_for_each_batch_size():
     assert stepper.engine.step.experimental_get_tracing_count() == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [
