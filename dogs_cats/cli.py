@@ -35,10 +35,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Recall = Annotated[
     list[str] | None,
-    typer.Option(metavar="CLASS=SHARE", help="Find this share of a class, as in malignant=0.95."),
+    typer.Option(
+        metavar="CLASS=SHARE",
+        help="Answer CLASS often enough to find this share of its images, as in malignant=0.95.",
+    ),
 ]
 
 
@@ -99,15 +102,15 @@ def train(
         list[str] | None,
         typer.Argument(
             metavar="SOURCE|KEY=VALUE",
-            help="Labelled photos, in a folder, an archive, a URL or a table; then settings such as seed=1.",
+            help="Labelled photos (a folder, an archive, a URL or a table), and settings such as seed=1.",
             autocompletion=_complete_key,
         ),
     ] = None,
     config: Annotated[
         str | None,
         typer.Option(
-            help="A YAML file, or a preset such as demo or kaggle, in place of auto. It names its "
-            "own run folder, and may name the source.",
+            help="A YAML file, or a preset such as best or kaggle, to use in place of the auto preset. "
+            "The config names the run folder, and may name the source.",
             autocompletion=_complete_preset,
         ),
     ] = None,
@@ -115,11 +118,15 @@ def train(
         bool,
         typer.Option(
             "--restart",
-            help="Train anew, reading the source as the old run did. That run is moved aside.",
+            help="Train from the beginning. The old run is moved aside, and its settings for reading "
+            "the source, such as corrections, are kept.",
         ),
     ] = False,
 ) -> None:
-    """Train on photos, into runs/ under their folder's name. Run it again to resume."""
+    """Train a model on labelled photos. Run the same command again to resume.
+
+    Without --config, the run folder is named after the source: photos gives runs/photos.
+    """
     from dogs_cats.training.arguments import config_of
 
     loaded = config_of(words or (), config)
@@ -148,19 +155,21 @@ Sources = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SOURCE... [data.KEY=VALUE]...",
-        help="An archive, a folder, a URL or TFRecords; then settings such as data.max_images=500.",
+        help="A folder, an archive, a URL, a table or TFRecords, and settings such as data.max_images=500.",
     ),
 ]
-DataConfig = Annotated[str | None, typer.Option(help="Take the data settings from this file.")]
+DataConfig = Annotated[
+    str | None, typer.Option(help="Take the data settings from this YAML file or preset.")
+]
 
 
 @app.command(epilog=_example("convert photos --out records"))
 def convert(
-    out: Annotated[Path, _written("The folder to write.")],
+    out: Annotated[Path, _written("The folder to write the records to.")],
     source: Sources = None,
     config: DataConfig = None,
 ) -> None:
-    """Write shuffled TFRecord shards and a manifest. `train` does this by itself."""
+    """Convert a source to shuffled TFRecord shards with a manifest. `train` does this for you."""
     from dogs_cats.convert import store
 
     records = store.prepare_records(_data_section(source, config), out)
@@ -171,11 +180,15 @@ def convert(
 def inspect(
     source: Sources = None,
     as_json: Json = False,
-    sheet: Annotated[Path | None, _written("Draw labelled samples in this PNG file.")] = None,
-    table: Annotated[Path | None, _written("List the images in this CSV file, to label.")] = None,
+    sheet: Annotated[
+        Path | None, _written("Draw sample images with their labels in this PNG file.")
+    ] = None,
+    table: Annotated[
+        Path | None, _written("List the images in this CSV file, so that you can fill in labels.")
+    ] = None,
     config: DataConfig = None,
 ) -> None:
-    """Say how a source would be read, without converting it. Exits 2 if it would fail."""
+    """Show how a source would be read, without converting it. Exits 2 if it cannot be read."""
     from dogs_cats.convert import inspection
     from dogs_cats.runs import overwriting
 
@@ -233,7 +246,8 @@ def evaluate(
         list[str],
         typer.Argument(
             metavar="RUN... [SOURCE [data.KEY=VALUE]...]",
-            help="A run folder, or several to blend; labelled images or TFRecords; how to read them.",
+            help="A run folder, or several to blend. Then, if you like, labelled images or "
+            "TFRecords to score on, and settings that say how to read them.",
         ),
     ],
     as_json: Json = False,
@@ -242,7 +256,7 @@ def evaluate(
         Path | None, _written("Also write the scores and their charts to this HTML file.")
     ] = None,
 ) -> None:
-    """Score a run on its validation images, or on the labelled images of SOURCE that are new to it."""
+    """Score a run on its held-out images, or on the labelled images of SOURCE that are new to it."""
     from dogs_cats.config.loading import sources_and_overrides
     from dogs_cats.inference import scoring
     from dogs_cats.report import page
@@ -268,15 +282,25 @@ def evaluate(
 
 @app.command(epilog=_example("submit runs/photos --out submission.csv"))
 def submit(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run folder, or several to blend.")
+    ],
     out: Annotated[Path, _written("The CSV file to write.")],
     source: Annotated[
-        str | None, typer.Option(help="Test images other than the run's own.")
+        str | None, typer.Option(help="Answer these test images, in place of the run's own.")
     ] = None,
-    hard_labels: Annotated[bool, typer.Option("--hard-labels", help="Write 0 or 1.")] = False,
-    upload: Annotated[bool, typer.Option("--upload", help="Then send it to Kaggle.")] = False,
+    hard_labels: Annotated[
+        bool,
+        typer.Option(
+            "--hard-labels", help="Write each answer, such as 0 or 1, in place of probabilities."
+        ),
+    ] = False,
+    upload: Annotated[bool, typer.Option("--upload", help="Also send the file to Kaggle.")] = False,
     competition: Annotated[
-        str | None, typer.Option(help="Where --upload sends it. Only a Redux run needs none.")
+        str | None,
+        typer.Option(
+            help="The competition that --upload sends to. A run on Dogs vs. Cats Redux needs none."
+        ),
     ] = None,
 ) -> None:
     """Write a Kaggle submission from finished runs."""
@@ -304,28 +328,47 @@ def predict(
         list[str],
         typer.Argument(
             metavar="RUN... IMAGES...",
-            help="A run folder, or several to blend; then files, folders, archives or tables.",
+            help="A run folder, or several to blend. Then the images: files, folders, archives or tables.",
         ),
     ],
-    out: Annotated[Path | None, _written("Write this CSV file.")] = None,
+    out: Annotated[Path | None, _written("Write the answers to this CSV file.")] = None,
     abstain: Annotated[
-        bool, typer.Option("--abstain", help="Mark images as unfamiliar, or answers as unsure.")
+        bool,
+        typer.Option(
+            "--abstain",
+            help="Mark the answers that a person should check, as unsure or unfamiliar.",
+        ),
     ] = False,
     precision: Annotated[
         float | None,
-        typer.Option(metavar="P", help="With --abstain: the share of answers to get right."),
+        typer.Option(
+            metavar="P",
+            help="With --abstain: the share of unmarked answers that must be right, as in 0.99.",
+        ),
     ] = None,
-    sort_into: Annotated[Path | None, _written("Copy images into a folder for each label.")] = None,
+    sort_into: Annotated[
+        Path | None, _written("Copy each image into this folder, in a subfolder for its answer.")
+    ] = None,
     recall: Recall = None,
     familiarity: Annotated[
-        bool, typer.Option("--familiarity", help="Add how familiar each image is, from 0 to 1.")
+        bool,
+        typer.Option(
+            "--familiarity",
+            help="Add a column for how much each image is like the training images, from 0 to 1.",
+        ),
     ] = False,
-    explain: Annotated[Path | None, _written("Save a heat map of each image here.")] = None,
+    explain: Annotated[
+        Path | None,
+        _written("Save a heat map of each image in this folder, to show what the model looked at."),
+    ] = None,
     explain_class: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="With --explain: the class to show.")
+        str | None,
+        typer.Option(
+            metavar="CLASS", help="With --explain: the class whose evidence the heat maps show."
+        ),
     ] = None,
 ) -> None:
-    """Label images: a table on a terminal, CSV otherwise."""
+    """Predict the labels of images. Prints a table on a terminal, and CSV otherwise."""
     from dogs_cats.inference import bulk
     from dogs_cats.runs import overwriting
 
@@ -342,14 +385,22 @@ def predict(
 
 @app.command(epilog=_example("compare runs/old runs/new --on more_photos"))
 def compare(
-    words: Annotated[list[str], typer.Argument(metavar="RUN... [data.KEY=VALUE]...")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN... [data.KEY=VALUE]...",
+            help="The run folders. With --on, settings that say how to read SOURCE may follow.",
+        ),
+    ],
     on: Annotated[
-        str | None, typer.Option(metavar="SOURCE", help="Test two runs on these labelled images.")
+        str | None, typer.Option(metavar="SOURCE", help="Score two runs on these labelled images.")
     ] = None,
-    out: Annotated[Path | None, _written("With --on: the CSV file of changed answers.")] = None,
+    out: Annotated[
+        Path | None, _written("With --on: list the answers that differ in this CSV file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Set runs side by side: settings that differ, scores, and whether the gap is noise."""
+    """Compare runs: the settings that differ, the scores, and whether the gap could be chance."""
     from dogs_cats.config.loading import sources_and_overrides
     from dogs_cats.report import comparison
 
@@ -365,24 +416,39 @@ def compare(
 
 @app.command(epilog=_example("export runs/photos --format onnx --out model.onnx"))
 def export(
-    run: Annotated[list[str], typer.Argument(metavar="RUN")],
-    kind: Annotated[Literal["savedmodel", "litert", "onnx", "web"], typer.Option("--format")],
+    run: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run folder, or several to blend.")
+    ],
+    kind: Annotated[
+        Literal["savedmodel", "litert", "onnx", "web"],
+        typer.Option("--format", help="The format to write. savedmodel and web are folders."),
+    ],
     out: Annotated[Path, _written("The folder or file to write.")],
     quantize: Annotated[
-        Literal["int8"] | None, typer.Option(help="A quarter of the size; not for savedmodel.")
+        Literal["int8"] | None,
+        typer.Option(
+            help="Store the weights as int8, for about a quarter of the size. Not for savedmodel."
+        ),
     ] = None,
     size: Annotated[
         int | None,
         typer.Option(
-            min=1, max=4096, metavar="N", help="Take one image of N by N pixels, as phones need."
+            min=1,
+            max=4096,
+            metavar="N",
+            help="Make an onnx or litert file take one image of N by N pixels, as phones' GPUs need.",
         ),
     ] = None,
     precision: Annotated[
-        float | None, typer.Option(metavar="P", help="Abstain to get this share right.")
+        float | None,
+        typer.Option(
+            metavar="P",
+            help="Mark enough answers as unsure that this share of the others is right.",
+        ),
     ] = None,
     recall: Recall = None,
 ) -> None:
-    """Write the whole run as a model that needs no dogs-cats, and check it against the run."""
+    """Export a run as a model that works without dogs-cats, and check the model against the run."""
     from dogs_cats.inference.exports.export import export
     from dogs_cats.inference.exports.whole_run import Options
     from dogs_cats.runs import overwriting
@@ -404,17 +470,22 @@ def export(
 def show_cache(
     older_than: Annotated[
         float | None,
-        typer.Option(min=0, metavar="DAYS", help="Delete what has not been used for this long."),
+        typer.Option(
+            min=0,
+            metavar="DAYS",
+            help="Delete the entries that have not been used for this many days.",
+        ),
     ] = None,
     max_size: Annotated[
         str | None,
         typer.Option(
-            metavar="SIZE", help="Delete the longest unused, down to a size such as 10GB."
+            metavar="SIZE",
+            help="Delete the least recently used entries until the cache fits a size such as 10GB.",
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show the cached records, features and downloads, or prune them. Running jobs are safe."""
+    """List the cached records, features and downloads, or delete some. Entries in use are kept."""
     from dogs_cats.report import cache_listing
 
     if older_than is not None or max_size is not None:
@@ -428,10 +499,13 @@ def show_cache(
 @app.command(epilog=_example("doctor"))
 def doctor(
     cuda: Annotated[
-        bool, typer.Option("--cuda", help="Require CUDA's libraries, even with no driver.")
+        bool,
+        typer.Option(
+            "--cuda", help="Require CUDA's libraries, even on a machine with no NVIDIA driver."
+        ),
     ] = False,
     benchmark: Annotated[
-        bool, typer.Option("--benchmark", help="Also time a short job on each device.")
+        bool, typer.Option("--benchmark", help="Also time a short training job on each device.")
     ] = False,
 ) -> None:
     """Check versions, the driver, CUDA's libraries and each device. Exits 2 on a fault."""
@@ -447,9 +521,11 @@ def doctor(
 
 
 Host = Annotated[
-    str, typer.Option(help="The address to listen on; 0.0.0.0 lets other machines in.")
+    str, typer.Option(help="The address to listen on. 0.0.0.0 lets other machines connect.")
 ]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+Port = Annotated[
+    int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any free port.")
+]
 
 
 def _announce(url: str) -> None:
@@ -460,13 +536,24 @@ def _announce(url: str) -> None:
 def label(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE [KEY=VALUE]...", help="A folder or an archive of photos."),
+        typer.Argument(
+            metavar="SOURCE [KEY=VALUE]...",
+            help="A folder or an archive of photos, and the settings that you will train with.",
+        ),
     ],
     run: Annotated[
-        str | None, typer.Option(help="Review this run's suspects and duplicates.")
+        str | None,
+        typer.Option(help="Review the suspect labels and the duplicates that this run found."),
     ] = None,
-    labels: Annotated[Path | None, _written("The CSV file of decisions.")] = None,
-    config: Annotated[str | None, typer.Option(help="The config that you will train.")] = None,
+    labels: Annotated[
+        Path | None,
+        _written(
+            "The CSV file that holds your labels. For the source photos, the default is photos-labels.csv."
+        ),
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(help="The YAML file or preset that you will train with.")
+    ] = None,
     port: Port = 8502,
     host: Host = "127.0.0.1",
 ) -> None:
@@ -481,15 +568,21 @@ def label(
 
 @app.command(epilog=_example("serve runs/photos"))
 def serve(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Several are blended.")],
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run folder, or several to blend.")
+    ],
     precision: Annotated[
-        float | None, typer.Option(metavar="P", help="Abstain to get this share right.")
+        float | None,
+        typer.Option(
+            metavar="P",
+            help="Mark enough answers as unsure that this share of the others is right.",
+        ),
     ] = None,
     recall: Recall = None,
     port: Port = 8501,
     host: Host = "127.0.0.1",
 ) -> None:
-    """Answer over HTTP as TensorFlow Serving does, with a page to try photos on."""
+    """Serve predictions over HTTP, with TensorFlow Serving's REST API and a page to try photos on."""
     from dogs_cats import web
 
     web.require_extra()

@@ -12,7 +12,9 @@ from PIL import Image
 
 import dogs_cats
 from dogs_cats.config import Phase
+from dogs_cats.config.flat import flatten
 from dogs_cats.config.loading import presets, settings
+from scripts.write_command_reference import reference
 
 PAGES = {
     path.name: path.read_text("utf-8")
@@ -33,14 +35,33 @@ def shown(default):
 
 
 def test_the_reference_has_every_setting_with_its_default_and_description_and_every_preset():
-    chosen = [f"phases.N.{key}" for key in Phase.CHOSEN]
-    wanted = [
-        f"| `{key}` | `{shown(field.default)}`{'*' * (key in chosen)} | {field.description} |"
-        for key, field in settings()
-    ]
+    chosen, wanted = [f"phases.N.{key}" for key in Phase.CHOSEN], []
+    for key, field in settings():
+        mark = "*" if key in chosen else ""
+        description = " ".join(field.description.split())
+        wanted.append(f"| `{key}` | `{shown(field.default)}`{mark} | {description} |")
     rows = [line for line in PAGES["configuration.md"].splitlines() if line.startswith("| `")]
     assert rows[len(presets()) :] == wanted
     assert {row.split("`")[1] for row in rows[: len(presets())]} == set(presets())
+
+
+def test_the_reference_says_how_auto_differs_from_the_defaults():
+    auto, plain = (flatten(dogs_cats.load_config(name).as_dict()) for name in ("auto", None))
+    differing = {key for key in plain if auto[key] != plain[key]} - {"model_dir", "data.source"}
+    listed = re.findall(r"^- `(.*?)` is `(.*?)`, and not `(.*?)`", PAGES["configuration.md"], re.M)
+    assert {key for key, _, _ in listed} == differing
+    for key, in_auto, default in listed:
+        assert (
+            flatten(dogs_cats.load_config(None, [f"{key}={in_auto}"]).as_dict())[key] == auto[key]
+        )
+        assert (
+            dogs_cats.load_config(None, [f"{key}={default}"]).as_dict()
+            == dogs_cats.Config().as_dict()
+        )
+
+
+def test_the_command_reference_is_up_to_date():
+    assert PAGES["commands.md"] == reference(), "Run python scripts/write_command_reference.py"
 
 
 def test_every_public_name_is_listed():
@@ -56,12 +77,14 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
+    broken = []
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         links = re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
         for name, anchor in links:
             target = page.parent / name if name else page
-            assert target.exists(), (page.name, name)
-            assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert not broken, "\n".join(broken)
 
 
 def test_code_names_only_pages_that_exist():

@@ -74,79 +74,96 @@ class Schema(Section):
     name_key: str | None = None
     """The feature that holds the file name or id."""
     shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=3)] | None = None
-    """Bare pixels: `[height, width, channels]`, in that order even if stored channels first."""
+    """For raw pixels: `[height, width, channels]`, in that order even if the channels are stored first."""
     dtype: NumberType | None = None
-    """Bare pixels: their number type."""
+    """For raw pixels: their number type, such as `uint8` or `float32`."""
     range: BlackAndWhite | None = None
-    """Bare pixels: the values of black and white, such as `[-1, 1]`."""
+    """For raw pixels: the values of black and white, such as `[-1, 1]`."""
     channels_first: bool | None = None
-    """Bare pixels: true if stored one colour plane after another, as CIFAR is."""
+    """For raw pixels: true if they are stored one colour plane after another, as in CIFAR."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
-    """Bare pixels: `bgr` for what OpenCV wrote."""
+    """For raw pixels: `rgb`, or `bgr` for pixels that OpenCV wrote."""
     label_dtype: NumberType | Literal["text", "number"] | None = None
-    """A label stored as bytes: its number type, or `text`. A measurement is a `number`."""
+    """For a label that is stored as bytes: its number type, or `text`. Use `number` for a measurement."""
     first_label: Whole | None = None
     """The number of the first class, usually 0 or 1."""
 
 
 class Data(Section):
     source: PathText | Annotated[tuple[PathText, ...], Field(min_length=1)] | None = None
-    """An archive, a folder, an https, s3 or gs URL, `kaggle:SLUG`, `drawn:COUNT`, or TFRecords."""
+    """The images: a folder, an archive, a table, TFRecords, an https, s3 or gs URL, `kaggle:SLUG`, or
+    `drawn:COUNT` for drawn cats and dogs."""
     sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
-    """The checksum that a download must have."""
+    """The SHA-256 checksum that a downloaded source must have."""
     validation_fraction: BelowOne = 0.1
-    """The share of each class held out, where the source has no validation split."""
+    """The share of each class to hold out for validation, if the source has no validation split.
+    With 0, every image trains and cross-validation gives the score."""
     fold: Annotated[Whole | Literal["all"], BeforeValidator(_a_fold)] | None = None
-    """Hold out this one of `folds` parts, from 0; or [`all`](training.md#all-folds), each in turn."""
+    """Which of the `data.folds` parts to hold out, counting from 0.
+    [`all`](training.md#all-folds) trains one model for each part."""
     folds: Annotated[Count, Field(ge=2)] = 5
-    """The number of parts for `fold`."""
+    """The number of parts that `data.fold` divides the images into."""
     exclude: Annotated[PathText | None, Reading.DECISIONS] = None
     """A CSV file, such as an edited `suspects.csv`, whose `file` column lists images to leave out."""
     split_seed: Whole = 0
-    """Seeds the validation split, the sample and the order of the records."""
+    """Seeds the validation split, the sample of `data.max_images`, and the order of the records."""
     shards: Annotated[Count, Field(le=99_999)] | None = None
-    """The number of training shards; null is one for every 256 images, up to 1,024."""
+    """The number of TFRecord files for the training images. Null is one for every 256 images, up to 1,024."""
     max_images: Annotated[Count, Field(ge=2)] | None = None
-    """For a quick try: a sample of this many labelled images, and as many test ones. It keeps every class."""
+    """For a quick try: use a sample of this many labelled images, and as many test images.
+    The sample keeps every class."""
     max_skipped_fraction: Annotated[Number, Field(le=1), Reading.MEANING] = 0.05
-    """Stop if more than this share of a split is unreadable."""
+    """Stop if more than this share of the images in a split is unreadable."""
     classes: Annotated[Annotated[tuple[str, ...], Field(min_length=2)] | None, Reading.MEANING] = (
         None
     )
-    """The classes in the order of their numbers, such as `[cat, dog]`. With no labels, these names make the run."""
+    """The class names, in the order of their numbers, such as `[cat, dog]`.
+    If the source has no labels, the model is made from these names alone."""
     descriptions: Annotated[dict[ClassName, Phrase] | None, Reading.MEANING] = None
-    """A phrase for each class whose name says too little, such as `{pet: a plastic bottle}`."""
+    """A phrase for each class whose name says too little to a model that reads text, such as
+    `{pet: a plastic bottle}`."""
     rename: Annotated[dict[ClassName, ClassName | None] | None, Reading.MEANING] = None
-    """Old class names to new ones, such as `{benign: rest, normal: rest}`; null leaves a class out."""
+    """Maps old class names to new ones. `{benign: rest, normal: rest}` merges two classes, and
+    `{blurred: null}` leaves one out."""
     target: Annotated[Literal["class", "grade", "number"], Reading.MEANING] = "class"
     """What a label is: a `class`, an ordered `grade` or a [`number`](training.md#grades-and-numbers)."""
     positive_class: Annotated[str | None, Reading.MEANING] = None
-    """Of two classes, the one to find: for sensitivity, specificity and the submission."""
+    """With two classes, the class to find, such as `malignant`.
+    Sensitivity, specificity and the submission refer to this class."""
     layout: Annotated[
         Annotated[tuple[Rule, ...], Field(min_length=1), BeforeValidator(listed)] | None,
         Reading.FORM,
     ] = None
-    """[Rules](data.md) that say where labels, splits and groups come from; null detects them."""
+    """[Rules](data.md) that say where labels, splits and groups come from. Null detects them."""
     label_column: Annotated[
         str | Annotated[tuple[str, ...], Field(min_length=2)] | None, Reading.FORM
     ] = None
-    """The column of a table that holds the labels, where that is not plain; or a list of 0/1 columns."""
+    """The table's column that holds the labels, if that is not obvious.
+    A list names several columns of 0 and 1, one for each label."""
     label_separator: Annotated[Annotated[str, Field(min_length=1)] | None, Reading.MEANING] = None
-    """The mark between [labels](data.md#several-labels) in a cell: a character, `space` or `none`; null detects it."""
+    """What separates [several labels](data.md#several-labels) in one cell: a character, `space` or `none`.
+    Null detects the separator."""
     decimal_mark: Annotated[Literal["point", "comma"] | None, Reading.FORM] = None
-    """For numbers such as `1.250` that can be read two ways: `point` or `comma`; null takes it from the column."""
+    """`point` or `comma`, for numbers such as `1.250` that can be read two ways.
+    Null decides from the rest of the column."""
     encoding: Annotated[str | None, Reading.FORM] = None
-    """The encoding of the source's tables and of a zip's names, such as `cp1252` or `gbk`; null is UTF-8."""
+    """The text encoding of the source's tables and of the file names in a zip, such as `cp1252` or `gbk`.
+    Null is UTF-8."""
     corrections: Annotated[PathText | None, Reading.DECISIONS] = None
-    """A table of `file,label`, such as an edited `suspects.csv`, that overrides the source's labels."""
+    """A table with the columns `file` and `label`, such as an edited `suspects.csv`, whose labels replace
+    the source's."""
     group_column: Annotated[str | None, Reading.FORM] = None
-    """The column of each image's [group](data.md), such as its patient; null detects it, and `none` finds no groups."""
+    """The table's column that holds each image's [group](data.md), such as its patient.
+    Null detects the column, and `none` turns groups off."""
     group_pattern: Annotated[Capture | None, Reading.MEANING] = None
-    """A regular expression, searched in each file's name (with a `/`, its path), whose first capture is its group."""
+    """A regular expression whose first capture is an image's group, such as `^([0-9]+)_`.
+    It is searched for in the file's name, or in the file's path if the expression has a `/`."""
     answer_per: Annotated[Literal["image", "group"], Reading.MEANING] = "image"
-    """`group` gives [one answer](data.md#several-photos-one-answer) for all the photos of a group."""
+    """`image` gives an answer for each photo.
+    `group` gives [one answer](data.md#several-photos-one-answer) for all the photos of a group."""
     pixel_range: Annotated[BlackAndWhite | None, Reading.MEANING] = None
-    """Pixels of more than 8 bits: the values of black and white, such as `[0, 4095]`; null measures them."""
+    """For images of more than 8 bits: the values of black and white, such as `[0, 4095]`.
+    Null measures them from the images."""
     record_schema: Annotated[Schema, Reading.MEANING] = Field(default=Schema(), alias="schema")
     _cleared: frozenset[str] = PrivateAttr(frozenset())
 
@@ -214,6 +231,6 @@ class Data(Section):
 
 class Submission(Section):
     hard_labels: bool = False
-    """Write the likeliest class, such as 0 or 1 for the 2013 competition, in place of probabilities."""
+    """Write each answer, such as 0 or 1 for the 2013 competition, in place of probabilities."""
     clip: Annotated[Number, Field(lt=0.5)] = 0.0
-    """Keep probabilities at least this far from 0 and 1, such as 0.005."""
+    """Keep the submission's probabilities at least this far from 0 and 1, such as 0.005."""

@@ -52,20 +52,24 @@ def _each_named(value: Any) -> Any:
 
 class ModelChoice(Section):
     name: str = "resnet50"
-    """The architecture: `resnet18`, `dinov2_small`, `onnx` (any ONNX file), ...; or `auto`, to choose one."""
+    """[The architecture](training.md#models), such as `resnet18` or `dinov2_small`.
+    `onnx` is any ONNX file, and `auto` chooses a model for you."""
     weights: PathText | None = "imagenet"
-    """`imagenet` (its publisher's), null (random), a Hugging Face repo, a `.safetensors` or `.onnx` file, or a run."""
+    """The weights to start from: `imagenet` for the publisher's, null for random weights, or a Hugging
+    Face repo, a `.safetensors` or `.onnx` file, or an earlier run."""
     candidates: Annotated[
         tuple[Pretrained, ...], Field(min_length=1), BeforeValidator(_each_named)
     ] = tuple(
         Pretrained(name=name)
         for name in (MOBILENET, "dinov2_small", SIGLIP, "dinov2_base", "dinov2_large")
     )
-    """What `auto` chooses from, the fastest first. Each is a name, or `{name, weights}`."""
+    """The models that `auto` chooses from, the fastest first. Each is a name, or `{name, weights}`."""
     time_budget_seconds: Positive | None = None
-    """How long an `auto` run may take. Null tries two candidates; more with few labels, or on a GPU."""
+    """How long an `auto` run may take, as an estimate.
+    With null, `auto` tries the first two candidates, and more only with few labels or on a GPU."""
     thorough: bool = False
-    """Let `auto` take up to about ten times as long, to try SigLIP 2, tuning, a fine-tuned ResNet and a larger view."""
+    """Let `auto` take up to about ten times as long, to try SigLIP 2, fine-tuning and larger images.
+    The preset [`best`](training.md#best) sets this."""
 
     @field_validator("name")
     @classmethod
@@ -125,18 +129,21 @@ class Phase(Section):
     """Where a gradient phase leaves these unset, `training/defaults.py` chooses them."""
 
     train: Literal["head", "stage4", "stage3", "stage2", "stage1", "all", "auto"] = "head"
-    """What trains: the `head` alone, a stage and all above it, `all`, or with `auto` what suits the model."""
+    """What the phase trains: the `head` alone; a stage and all later stages, such as `stage3`; `all` of the network;
+    or with `auto`, the stages that suit the model."""
     image_size: ImageSize = 224
     """The side of the square that the network sees, in pixels."""
     eval_crop_fraction: Share | None = 1.0
-    """The share of the short side that the centre crop keeps; null squeezes the whole image in."""
+    """The share of a photo's short side that the centre crop keeps in evaluation and prediction.
+    Null squeezes the whole photo into the square."""
     eval_views: tuple[View, ...] = ()
-    """Test-time augmentation: average over these `{size, crop_fraction, flip}`, not that one crop."""
+    """Test-time augmentation: a list of views to average over, in place of the one centre crop.
+    Each view is `{size, crop_fraction, flip}`."""
     class_weights: Literal["balanced"] | None = None
-    """`balanced` makes every class count equally, however few its images."""
+    """`balanced` makes every class count equally, however few images it has."""
 
     folds: Annotated[Count, Field(ge=2)] = 5
-    """Folds of the cross-validation."""
+    """The number of folds in the head's cross-validation."""
     c_values: Annotated[tuple[Positive, ...], Field(min_length=1), BeforeValidator(listed)] = (
         1.0,
         3.0,
@@ -144,60 +151,67 @@ class Phase(Section):
         30.0,
         100.0,
     )
-    """The inverse regularisation strengths that cross-validation chooses from."""
+    """The inverse regularisation strengths that cross-validation chooses from. A smaller value regularises more."""
     frozen_precision: Literal["auto", FrozenFormat] | None = None
-    """Compute features with OpenVINO on a CPU: `int8`, `bfloat16`, `float32` or `auto`. Null uses TensorFlow."""
+    """On a CPU, compute features with OpenVINO in this precision:
+    `int8`, `bfloat16`, `float32`, or `auto` to have one chosen. Null uses TensorFlow."""
 
     gentle: bool = False
-    """Choose the unset keys for photos that the pretrained model knows well, such as pets: one epoch at a low rate."""
+    """Train for one epoch at a low learning rate, unless you set those keys.
+    This suits photos that the pretrained model already knows well, such as pets."""
     train_image_size: ImageSize | None = None
-    """The side of the random crops in training; null is `image_size`. Smaller crops train faster."""
+    """The side of the random crops in training, in pixels. Null is `image_size`. Smaller crops train faster."""
     epochs: Positive = 3.0
-    """Passes over the training images; fractions work."""
+    """The number of passes over the training images. It may be a fraction, such as 0.5."""
     batch_size: Count | dict[Whole, Count] = 64
-    """Images a step, over all devices; or a schedule by the phase's steps: `{0: 32, 500: 64}`."""
+    """The images in each step, over all devices.
+    Or a schedule: `{0: 32, 500: 64}` is 32 at first, and 64 from the phase's step 500."""
     optimizer: Literal["adamw", "sgd", "rmsprop"] = "adamw"
     """`adamw`, `sgd` or `rmsprop`."""
     learning_rate: Positive | None = 5e-4
-    """The peak rate; null suits `adamw` and the model that the phase starts from."""
+    """The peak learning rate. Null chooses a rate that suits `adamw` and the model that the phase starts from."""
     learning_rate_batch_size: Count | None = None
-    """If set, the rate is multiplied by `batch_size` over this."""
+    """If set, the learning rate is multiplied by `batch_size` divided by this number.
+    With 256, a batch of 32 gets an eighth of the rate."""
     momentum: BelowOne = 0.9
-    """Momentum, and AdamW's first beta."""
+    """The optimizer's momentum. For `adamw`, this is the first beta."""
     epsilon: Positive = 1e-8
-    """What `adamw` and `rmsprop` add to their denominator."""
+    """The small number that `adamw` and `rmsprop` add to their denominator."""
     weight_decay: Number = 1e-4
-    """Decoupled for `adamw`, else an L2 term in the loss. Spares BatchNorm and biases."""
+    """Decoupled weight decay for `adamw`, and an L2 term in the loss for the other optimizers.
+    BatchNorm and biases are not decayed."""
     warmup_epochs: Number | None = None
-    """The length of the linear warm-up; null is a tenth of the phase."""
+    """The length of the learning rate's linear warm-up. Null is a tenth of the phase."""
     schedule: Literal["cosine", "step", "constant"] = "cosine"
-    """The rate after warm-up: `cosine`, `step` or `constant`."""
+    """How the learning rate changes after the warm-up: `cosine`, `step` or `constant`."""
     decay_epochs: Annotated[tuple[Positive, ...], BeforeValidator(listed)] = ()
-    """For `step`: the epochs at which the rate falls."""
+    """For `schedule: step`: the epochs at which the learning rate falls, such as `[30, 60]`."""
     decay_factor: Share = 0.1
-    """For `step`: what the rate is multiplied by each time."""
+    """For `schedule: step`: what the learning rate is multiplied by at each of `decay_epochs`."""
     label_smoothing: BelowOne = 0.0
-    """The share of each label spread evenly over all classes."""
+    """The share of each label that is spread evenly over all classes."""
     distill_from: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    """Published models, such as `siglip2_base`, whose answers are learned in place of the labels."""
+    """Knowledge distillation:
+    the phase learns the answers of a head on these models, such as `siglip2_base`, in place of the labels."""
     moving_average_decay: BelowOne | None = None
-    """If set, a moving average of the weights is what is evaluated and kept."""
+    """If set, the run evaluates and keeps a moving average of the weights, with this decay, such as 0.999."""
     freeze_batch_norm: bool = False
-    """Keep BatchNorm's statistics fixed in the stages that train, too."""
+    """Keep BatchNorm's statistics fixed even in the stages that train. In frozen stages they are always fixed."""
     batch_norm_momentum: BelowOne = 0.9
     """The decay of BatchNorm's moving statistics."""
     min_crop_area: Share | None = 0.35
-    """The least share of an image that the random crop keeps; null shows what evaluation sees."""
+    """The smallest share of an image's area that a random crop keeps.
+    With null, training sees the same crop as evaluation."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
-    """How random crops are resized. `bicubic`, as in evaluation, scores better; `bilinear` is faster."""
+    """How random crops are resized. `bicubic`, which evaluation uses, scores better. `bilinear` is faster."""
     flip: bool = True
-    """Mirror half of the training images."""
+    """Mirror half of the training images, left to right."""
     epochs_between_evals: Positive = 1.0
-    """How often to evaluate. The end of a phase is always evaluated."""
+    """The number of epochs between evaluations. The end of a phase is always evaluated."""
     stop_threshold: Share | None = None
-    """End the phase once validation accuracy reaches this."""
+    """End the phase once the validation accuracy reaches this share, such as 0.95."""
     patience: Count | None = None
-    """End the phase after this many evaluations without a better log loss."""
+    """Early stopping: end the phase after this many evaluations in a row without a lower log loss."""
 
     @field_validator("batch_size")
     @classmethod
@@ -244,23 +258,25 @@ class Phase(Section):
 
 class Runtime(Section):
     num_gpus: Whole | None = None
-    """GPUs to use on each host; null is all that are visible, 0 is the CPU."""
+    """The number of GPUs to use on each host. Null is all that are visible, and 0 is the CPU."""
     precision: NumberFormat | None = None
-    """`float32`, `bfloat16` or `float16`; null is mixed precision on a GPU, `float32` on a CPU."""
+    """`float32`, `bfloat16` or `float16`. Null is mixed precision on a GPU that suits it, and `float32` otherwise."""
     xla: bool | None = None
-    """Compile with XLA; null is yes on a GPU, no on a CPU."""
+    """Whether to compile with XLA. Null is true on a GPU, and false on a CPU."""
     cpu_devices: Count = 1
     """Split the CPU into this many devices, to try a distributed run without GPUs."""
     inference_batch_size: Count | None = None
-    """Images a device takes at once in `head` phases and prediction; null suits the device."""
+    """The images that each device takes at once in `head` phases and in prediction.
+    Null chooses a size for the device."""
     num_readers: Count | None = None
-    """Shards read at the same time; null lets `tf.data` tune it."""
+    """The number of shards that are read at the same time. Null lets `tf.data` choose."""
     num_preprocessing_threads: Count | None = None
-    """Threads that decode and crop; null is one a core."""
+    """The number of threads that decode and crop images. Null is one for each core."""
     intra_op_threads: Count | None = None
-    """Threads within one operation; null is one a core."""
+    """The number of threads within one TensorFlow operation. Null is one for each core."""
     inter_op_threads: Count | None = None
-    """Operations that run at the same time; null is 2 on a lone CPU, else TensorFlow's choice."""
+    """The number of TensorFlow operations that run at the same time.
+    Null is 2 on a single CPU device, and TensorFlow's choice otherwise."""
 
 
 def _a_metric(name: str) -> str:
@@ -273,34 +289,36 @@ class Config(Section):
     """Every setting of a run. `load_config` makes one, and docs/configuration.md lists the keys."""
 
     model_dir: PathText = "runs/default"
-    """The run folder, on this machine or as an s3 or gs URL."""
+    """The run folder: a path on this machine, or an `s3://` or `gs://` URL."""
     seed: Whole = 0
-    """Seeds the initial weights, the shuffling, the augmentation and the folds."""
+    """Seeds the initial weights, the shuffling, the augmentation and the folds of a head's cross-validation."""
     engine: Literal["native", "estimator"] = "native"
-    """What runs gradient phases: `native`, or a real `tf.estimator.Estimator`."""
+    """What runs gradient phases:
+    `native`, this package's own loop, or `estimator`, a real `tf.estimator.Estimator` on TensorFlow 2.15."""
     metric: Annotated[str, AfterValidator(_a_metric)] | None = None
-    """[What you are judged by](training.md#metrics), such as `auc`, `f1`, `kappa`, `map@5` or `rmse`."""
+    """[The score that you are judged by](training.md#metrics), such as `auc`, `f1`, `kappa`, `map@5` or `rmse`."""
     data: Data = Data()
     model: ModelChoice = ModelChoice()
     phases: Annotated[tuple[Phase, ...], Field(min_length=1)] = (Phase(),)
     runtime: Runtime = Runtime()
     submission: Submission = Submission()
     use_synthetic_data: bool = False
-    """Gradient phases repeat one batch of noise, to time the model without its input."""
+    """Gradient phases repeat one batch of noise, to time the model without its input pipeline."""
     max_train_steps: Whole | None = None
-    """Stop after this many gradient steps in all. Raise it to go on."""
+    """Stop after this many gradient steps, over all phases. Raise the limit to go on."""
     max_train_minutes: Positive | None = None
-    """Stop once gradient phases have taken this long in all. Raise it to go on."""
+    """Stop once the gradient phases together have taken this long. Raise the limit to go on."""
     log_every_steps: Count = 20
-    """Steps between lines of `metrics.jsonl`. Unset, it is fewer where a phase has under 400 steps."""
+    """The steps between lines of `metrics.jsonl`.
+    If you leave this unset, a phase of under 400 steps logs more often."""
     checkpoint_every_steps: Count = 500
-    """Steps between checkpoints."""
+    """The steps between checkpoints."""
     checkpoint_every_minutes: Positive = 10.0
     """The longest time between checkpoints."""
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 2
     """How many checkpoints stay on disk."""
     profile_steps: tuple[Count, Count] | None = None
-    """`[first, last]`: record these steps for TensorBoard's profiler."""
+    """The first and the last step to record for TensorBoard's profiler, such as `[10, 15]`."""
 
     @model_validator(mode="before")
     @classmethod
