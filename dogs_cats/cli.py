@@ -515,7 +515,8 @@ def doctor(
     remedies = []
     for finding in itertools.chain(examine(cuda), run_everywhere() if benchmark else ()):
         _print(f"{'FAULT' if finding.remedy else '':6}{finding.subject:20}{finding.state}")
-        remedies += [finding.remedy] if finding.remedy else []
+        if finding.remedy:
+            remedies.append(finding.remedy)
     if remedies:
         raise UserError("\n".join(dict.fromkeys(remedies)))
 
@@ -613,11 +614,9 @@ def main(arguments: list[str] | None = None) -> None:
             command = typer.main.get_command(app)
             command.main(arguments, "dogs-cats")
         except Stopped as stop:
-            how = ", without --restart," * ("--restart" in (arguments or sys.argv))
-            message, status = (
-                f"Stopped. Run the same command again{how} to go on.",
-                stop.exit_status,
-            )
+            how = ", without --restart," if "--restart" in (arguments or sys.argv) else ""
+            message = f"Stopped. Run the same command again{how} to go on."
+            status = stop.exit_status
         except UserError as error:
             message, status = str(error), 2
         except MemoryError:

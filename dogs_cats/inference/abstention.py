@@ -46,8 +46,8 @@ class Threshold:
         return np.where(unfamiliar, "unfamiliar", np.where(unsure, "unsure", "")).tolist()
 
 
-class Watch:
-    """Sees a set's images go by, and says whether they are as a whole unlike the training images."""
+class DriftCheck:
+    """Adds up a set's images as they go by, to warn if the set is unlike the training images."""
 
     def __init__(self, familiar: Familiarity) -> None:
         self.familiar, self._met = familiar, set[int]()
@@ -97,7 +97,7 @@ def familiarity_from_records(
                 f"source back where its config.yaml says, or correct data.source. {error}"
             ) from None
         train, memory = Images.of_split(records, "train"), remembering.of_run(run)
-        return familiarity.fit(predictor.watcher, records, train, memory, extractor)
+        return familiarity.fit(predictor.feature_model, records, train, memory, extractor)
 
 
 def threshold_for(task: Task, evidence: Evidence | None, asked: float | None) -> Threshold:

@@ -55,7 +55,11 @@ def predict(run: TrainedRun, paths: Sequence[str], out: Path | TextIO, options: 
         on_terminal = not isinstance(out, Path) and out.isatty()
         answers = _answers(run, photos, groups, options, show_bar=not on_terminal)
         answers = itertools.chain([next(answers)], answers)  # any refusal comes before the heading
-        extra = ["familiarity"] * options.familiarity + ["abstained"] * options.abstain
+        extra = []
+        if options.familiarity:
+            extra.append("familiarity")
+        if options.abstain:
+            extra.append("abstained")
         task = run._loaded.predictor.task
         if shared := sorted({first, "label", *extra}.intersection(task.columns)):
             messages.warn(f"Two columns are headed {shared[0]}, as a class has that name.")

@@ -28,14 +28,14 @@ Groups = list[str]
 
 
 @dataclass(frozen=True)
-class Reading:
+class GroupRules:
     """Where a run found the groups of its own source."""
 
     data: Data
     rules: tuple[Rule, ...]
 
     @classmethod
-    def of(cls, run: RunFolder) -> "Reading":
+    def of(cls, run: RunFolder) -> "GroupRules":
         data, detected = run.read_config().data, (run.marker() or {}).get("layout") or ()
         return cls(data, (*(data.layout or ()), *map(Rule.model_validate, detected)))
 
@@ -68,11 +68,11 @@ def of_photos(found: Inputs, run: RunFolder) -> tuple[list[Photo], Groups]:
     photos = [photo for photo in found.photos if photo.file not in found.tables]
     if not photos:
         raise UserError(f"Found no images beside {some([each.name for each in found.tables])}.")
-    reading = Reading.of(run)
+    group_rules = GroupRules.of(run)
     origin, groups = next(
-        (each for each in _candidates(photos, found, reading) if any(each[1])), ("", [])
+        (each for each in _candidates(photos, found, group_rules) if any(each[1])), ("", [])
     )
-    remedy = _remedy(reading)
+    remedy = _remedy(group_rules)
     if not origin:
         raise UserError(
             f"{run} gives one answer for each group of photos (data.answer_per=group), but nothing "
@@ -100,27 +100,27 @@ def one_spelling(groups: Groups) -> Groups:
     return [first.setdefault(plain(group), group) for group in groups]
 
 
-def _remedy(reading: Reading) -> str:
+def _remedy(group_rules: GroupRules) -> str:
     remedy = "Give a table with the columns `file` and `group`, filled in for every photo"
-    if pattern := reading.data.group_pattern:
+    if pattern := group_rules.data.group_pattern:
         remedy += f", or name the files to fit the run's data.group_pattern, {pattern}"
     return f"{remedy}. In Python, pass `groups`."
 
 
 def _candidates(
-    photos: list[Photo], found: Inputs, reading: Reading
+    photos: list[Photo], found: Inputs, group_rules: GroupRules
 ) -> Iterator[tuple[str, Groups]]:
     """Where the groups could come from, the most explicit first."""
     paths = [photo.file.address or photo.file.name for photo in photos]
-    given = _columns_naming(paths, found.tables, reading)
+    given = _columns_naming(paths, found.tables, group_rules)
     for heading in dict.fromkeys(heading for photo in photos for heading in photo.cells):
         given[heading] = [plain_value(photo.cells.get(heading, "")) for photo in photos]
-    yield from _headed([*reading.columns, "group"], given)
-    yield "the paths", reading.in_paths(paths)
-    yield from _likely(given, reading)
-    inside = _columns_naming(paths, found.others, reading)
-    yield from _headed([*reading.columns, "group"], inside)
-    yield from _likely(inside, reading)
+    yield from _headed([*group_rules.columns, "group"], given)
+    yield "the paths", group_rules.in_paths(paths)
+    yield from _likely(given, group_rules)
+    inside = _columns_naming(paths, found.others, group_rules)
+    yield from _headed([*group_rules.columns, "group"], inside)
+    yield from _likely(inside, group_rules)
 
 
 def _headed(wanted: list[str], columns: dict[str, Groups]) -> Iterator[tuple[str, Groups]]:
@@ -130,9 +130,9 @@ def _headed(wanted: list[str], columns: dict[str, Groups]) -> Iterator[tuple[str
             yield f"the column {names[place]}", columns[names[place]]
 
 
-def _likely(columns: dict[str, Groups], reading: Reading) -> Iterator[tuple[str, Groups]]:
+def _likely(columns: dict[str, Groups], group_rules: GroupRules) -> Iterator[tuple[str, Groups]]:
     """As in training, the column that joins most photos. None stands in for one that was named."""
-    if not reading.columns:
+    if not group_rules.columns:
         names = [heading for heading in columns if headings.GROUP.fullmatch(heading)]
         for heading in sorted(names, key=lambda each: -_joined(columns[each])):
             yield f"the column {heading}", columns[heading]
@@ -143,15 +143,17 @@ def _joined(groups: Groups) -> int:
     return len(filled) - len(set(filled))
 
 
-def _columns_naming(paths: list[str], files: list[Member], reading: Reading) -> dict[str, Groups]:
+def _columns_naming(
+    paths: list[str], files: list[Member], group_rules: GroupRules
+) -> dict[str, Groups]:
     """The columns that could hold groups, in those `files` whose rows name the photos."""
     if not files:
         return {}
     tables = [replace(file, name=file.address.lstrip("/")) for file in files]
-    source = Source(_stand_ins(paths), tables, reading.data.encoding)
+    source = Source(_stand_ins(paths), tables, group_rules.data.encoding)
     columns: dict[str, dict[str, str]] = {}
     for table in survey(source).tables:
-        wanted = {headings.position(table.heading, each) for each in reading.columns}
+        wanted = {headings.position(table.heading, each) for each in group_rules.columns}
         for column, heading in enumerate(table.heading):
             if column not in wanted and not headings.GROUP.fullmatch(heading):
                 continue

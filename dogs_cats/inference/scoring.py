@@ -18,7 +18,7 @@ from dogs_cats.evaluation import operating, recall
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import TITLES
-from dogs_cats.inference.abstention import Watch
+from dogs_cats.inference.abstention import DriftCheck
 from dogs_cats.predictors import recognising
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.images import Images
@@ -71,7 +71,7 @@ def of_source(
     runs: Sequence[RunFolder],
     predictor: Predictor,
     extractor: Extractor,
-    watch: Watch | None,
+    drift_check: DriftCheck | None,
     source: str,
     overrides: Iterable[str],
 ) -> Scored:
@@ -81,11 +81,11 @@ def of_source(
         found = labelled([(run, predictor) for run in runs], source, overrides)
         known, images = known_classes(found, task, source), Images.of_split(found, "test")
         predicted = predictor.probabilities(images, extractor)
-        if watch:
+        if drift_check:
             one_of_each = np.unique(found.identities("test")["together"], return_index=True)[1]
-            watched = images.take(one_of_each)
-            watch.see(watched, predictor.watcher.features(watched, extractor))
-            watch.warn_if_unlike()
+            distinct = images.take(one_of_each)
+            drift_check.see(distinct, predictor.feature_model.features(distinct, extractor))
+            drift_check.warn_if_unlike()
         every = HeldOut.of_test(found, found.splits["test"].labels, predicted, task=task)
     unknown = {name: count for name, count in _label_counts(found).items() if name not in known}
     if unknown:

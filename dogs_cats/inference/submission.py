@@ -62,7 +62,7 @@ def submit(
     )
     task = loaded.predictor.task
     if source and task.pooling:
-        records = _with_groups(records, source, photo_groups.Reading.of(runs[0]))
+        records = _with_groups(records, source, photo_groups.GroupRules.of(runs[0]))
     if not forms.wanted(records, task):
         raise UserError(
             forms.lack_of_ids(records, task)
@@ -76,10 +76,10 @@ def submit(
     return records, loaded.blend_scores
 
 
-def _with_groups(records: Records, source: str, reading: photo_groups.Reading) -> Records:
+def _with_groups(records: Records, source: str, group_rules: photo_groups.GroupRules) -> Records:
     """Where the run's own groups came from paths, those of another source do so in the same way."""
     test, folder = records.splits["test"], locations.absolute(source)
-    if not all(groups := reading.in_paths([f"{folder}/{name}" for name in test.names])):
+    if not all(groups := group_rules.in_paths([f"{folder}/{name}" for name in test.names])):
         return records
     pairs = zip(test.rows, photo_groups.one_spelling(groups), strict=True)
     rows = [row._replace(group=group) for row, group in pairs]

@@ -21,7 +21,7 @@ from dogs_cats.data import images as cleaning
 from dogs_cats.evaluation import operating
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.inference import abstention, display, inputs, photo_groups, pictures, scoring
-from dogs_cats.inference.abstention import Reason, Threshold, Watch
+from dogs_cats.inference.abstention import DriftCheck, Reason, Threshold
 from dogs_cats.inference.heat_maps import Explainer, HeatMap
 from dogs_cats.inference.pictures import Pictures
 from dogs_cats.predictors import loading
@@ -241,12 +241,12 @@ class TrainedRun:
             >>> len(load_run("runs/demo").embed("photos"))
             2
         """
-        watcher, parts = self._loaded.predictor.watcher, []
+        feature_model, parts = self._loaded.predictor.feature_model, []
         with self._named(images) as named:
             for chunk in _cleaned(self, named):
                 clean = Images.loose([_readable(*each).encoded for each in chunk])
                 clean = replace(clean, may_be_cached=len(chunk) > 1)
-                parts.append(watcher.features(clean, self._extractor))
+                parts.append(feature_model.features(clean, self._extractor))
         return np.concatenate(parts) if parts else np.empty((0, 0))
 
     def explain(self, images: Pictures, label: str | None = None) -> list[HeatMap]:
@@ -310,7 +310,7 @@ class TrainedRun:
         if source is None:
             scored = scoring.of_held_out(self._folders, self._loaded)
         else:
-            by = (self._loaded.predictor, self._extractor, self._watch())
+            by = (self._loaded.predictor, self._extractor, self._drift_check())
             scored = scoring.of_source(self._folders, *by, str(source), overrides)
         for note in scored.predictions.notes:
             messages.say(f"Images: {note}")
@@ -327,7 +327,7 @@ class TrainedRun:
 
     @cached_property
     def _familiarity(self) -> Familiarity | None:
-        return Familiarity.load(self._folders[0].familiar, self._loaded.predictor.watcher)
+        return Familiarity.load(self._folders[0].familiar, self._loaded.predictor.feature_model)
 
     def _require_familiarity(self, with_shares: bool = False) -> None:
         if not self._familiarity or (with_shares and not self._familiarity.has_shares):
@@ -347,22 +347,28 @@ class TrainedRun:
                 self._warned.add(warning)
                 messages.warn(warning)
 
-    def _watch(self) -> Watch | None:
-        return Watch(self._familiarity) if self._familiarity else None
+    def _drift_check(self) -> DriftCheck | None:
+        return DriftCheck(self._familiarity) if self._familiarity else None
 
     def _answers(
-        self, images: Images, threshold: Threshold | None, watch: Watch | None
+        self, images: Images, threshold: Threshold | None, drift_check: DriftCheck | None
     ) -> Iterator[Answer]:
         predictor, task = self._loaded.predictor, self._loaded.predictor.task
         predicted = predictor.probabilities(images, self._extractor)
         shares = np.ones(len(images))
-        if watch:
-            shares = watch.see(images, predictor.watcher.features(images, self._extractor))
+        if drift_check:
+            shares = drift_check.see(
+                images, predictor.feature_model.features(images, self._extractor)
+            )
         reasons = threshold.reasons(task, predicted, shares) if threshold else None
         unfamiliar = abstention.are_unfamiliar(shares).tolist()
         for n, answer in enumerate(task.decide(predicted)):
             reason, interval = reasons[n] if reasons else "", task.interval(predicted[n])
-            share = round(float(shares[n]), 4) if watch and watch.familiar.has_shares else None
+            share = (
+                round(float(shares[n]), 4)
+                if drift_check and drift_check.familiar.has_shares
+                else None
+            )
             yield Answer(
                 task.names(answer),
                 predicted[n],
@@ -435,18 +441,18 @@ def predict_each(
         raise UserError("A precision is only for abstaining. Add --abstain, or abstain=True.")
     threshold = run._threshold(precision) if abstain else None
     run._warn_once()
-    watch, reused = run._watch(), 0
+    drift_check, reused = run._drift_check(), 0
     for chunk in _cleaned(run, images):
         good = Images.loose([each.encoded for _, each in chunk if not isinstance(each, str)])
         good = replace(good, may_be_cached=as_a_set and len(good) > 1)  # one is not worth a search
-        answers = run._answers(good, threshold, watch)
+        answers = run._answers(good, threshold, drift_check)
         for name, each in chunk:
             yield name, each if isinstance(each, str) else next(answers)
         reused += len(good.found_in_cache)
     if reused:
         messages.say(f"Reused the cached features of {reused:,} images", "detail")
-    if watch and as_a_set:
-        watch.warn_if_unlike()
+    if drift_check and as_a_set:
+        drift_check.warn_if_unlike()
 
 
 def of_groups(
@@ -535,11 +541,11 @@ def _cleaned(
     while chunk := list(itertools.islice(remaining, _IMAGES_IN_HAND)):
         names, readers = zip(*chunk, strict=True)
         with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and size
-            cleaned = list(parallel_map(clean, readers, _share_of_a_thread(len(readers))))
+            cleaned = list(parallel_map(clean, readers, _images_per_task(len(readers))))
         yield list(zip(names, cleaned, strict=True))
 
 
-def _share_of_a_thread(count: int) -> int:
+def _images_per_task(count: int) -> int:
     """How many images to hand over at once. A few large photos must still reach every core."""
     return min(8, max(1, count // (8 * core_count())))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dogs_cats.config.architectures import architecture
 from dogs_cats.models.family import Colour, Family, family_of
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Backbone:
     def family(self) -> Family:
         return family_of(self.name)
 
-    def ending(self, kit: Kit, x: Any) -> Ending:
+    def outputs(self, kit: Kit, x: Any) -> BackboneOutputs:
         """Builds its layers, from normalised images to the features."""
         return self.family.layers(kit, x)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dogs_cats.config.architectures import architecture
-from dogs_cats.models.kit import Ending, Kit, ShapeKit
+from dogs_cats.models.kit import BackboneOutputs, Kit, ShapeKit
 
 Arrays = dict[str, np.ndarray]
 Colour = tuple[float, float, float]
@@ -40,10 +40,10 @@ class Family(ABC):
     image_size: int = 224
     published: Published | None = None
     int8_layers: Int8Layers | None = "convolutions"
-    """The layers whose inputs may be rounded to int8. Those of `convolutions` take one fixed range
-    each. Those of `linear` layers have outliers, which that would ruin. With None, int8 ruins all."""
+    """The kind of layer whose inputs may be rounded to int8, or None if int8 ruins the features.
+    A convolution's input gets one range. A linear layer's has outliers, so each channel gets one."""
     pixels_per_step: float = 16
-    """For its cost: it computes as much as if it used each weight once for each square this wide."""
+    """To estimate its FLOPs: as if it used each weight once for each square of this many pixels."""
     cell_centre: float = 0.5
     """Where the centre of what a feature map's cell sees lies in that cell, from 0 to 1. Strided
     convolutions with symmetric padding centre it on the cell's first pixel, which is 0."""
@@ -55,7 +55,7 @@ class Family(ABC):
         self.name = name
 
     @abstractmethod
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         """From normalised images to the features."""
 
     def feature_widths(self) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from dogs_cats.base import files, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Pretrained, View
 from dogs_cats.config.architectures import architecture
-from dogs_cats.models import foreign_config, foreign_graph
+from dogs_cats.models import foreign_graph, preprocessing
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.family import Arrays, Family, Shapes
 from dogs_cats.models.foreign_graph import FEATURES, PIXELS, Graph
@@ -54,7 +54,7 @@ class Foreign(Family):
                     "file on this machine, or an earlier run of one."
                 )
             return None
-        stated, graph = foreign_config.beside(path), _graph(path)
+        stated, graph = preprocessing.beside_onnx(path), _graph(path)
         mean, deviation = stated.normalisation if stated else (self.mean, self.deviation)
         backbone = Backbone(self.name, mean, deviation, graph.size, (), graph.width)
         return backbone, {_GRAPH: np.frombuffer(graph.serialised, np.uint8)}
@@ -85,14 +85,14 @@ def files_of(weights: str) -> list[Path]:
     """All that the features depend on: the ONNX file, its external data and its config."""
     if not (path := file_of(weights)):
         return []
-    stated = foreign_config.beside(path)
+    stated = preprocessing.beside_onnx(path)
     return [path, *foreign_graph.data_files(path), *([stated.path] if stated else [])]
 
 
 def _graph(path: Path) -> Graph:
     if not library.is_installed():
         raise UserError(NEEDS_OPENVINO)
-    stated = foreign_config.beside(path)
+    stated = preprocessing.beside_onnx(path)
     states = (each.stat() for each in (path, *foreign_graph.data_files(path)) if each.is_file())
     version = tuple((state.st_ino, state.st_size, state.st_mtime_ns) for state in states)
     return _read_once(path, (stated and stated.side) or Foreign.image_size, version)
@@ -114,14 +114,14 @@ def check(choice: Pretrained, views: Sequence[View]) -> None:
     """If `choice` is an ONNX file, says how it is read. UserError if it cannot take these views."""
     if not architecture(choice.name).frozen_only or not (path := file_of(str(choice.weights))):
         return
-    stated, graph = foreign_config.beside(path), _graph(path)
+    stated, graph = preprocessing.beside_onnx(path), _graph(path)
     if not graph.is_size_fixed:
         for size in sorted({view.size for view in views} - {graph.size}):
             foreign_graph.check_size(path, graph, size)
     sizes = f"only {graph.size} px" if graph.is_size_fixed else "images of any size"
     messages.say(f"{path} takes {sizes}. Its {graph.width:,} features are {graph.origin}.")
     mean, deviation = stated.normalisation if stated else (Foreign.mean, Foreign.deviation)
-    colours = f"mean {list(mean)} and deviation {list(deviation)}"
+    colours = preprocessing.in_words(mean, deviation)
     if stated:
         messages.say(f"Normalising with {colours}, as {stated.path} says.")
     else:

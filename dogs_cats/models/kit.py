@@ -7,8 +7,8 @@ NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
 @dataclass(frozen=True)
-class Ending:
-    """What a backbone's layers end in."""
+class BackboneOutputs:
+    """The outputs of a backbone's layers."""
 
     feature_maps: list[Any]
     """Maps of one size. Side by side, their channels match the first features, to explain them."""

@@ -64,7 +64,9 @@ def model_fn(
     task: Task = params["records"].task
     outputs = network(features["image"])
     logits = outputs.logits  # [batch, classes], float32 at every precision
-    predictions = task_outputs(task, task.link(logits, TASK_OPS)) | {"logits": logits}
+    predictions = with_int64(task.outputs(task.link(logits, TASK_OPS), TASK_OPS)) | {
+        "logits": logits
+    }
     if mode == "infer":
         return ModelSpec(predictions)
     task, standard_labels = task.standardised(labels, TASK_OPS)
@@ -92,10 +94,6 @@ def model_fn(
         kernels = [v for v in network.trainable.values() if decays(v)]
         loss += phase.weight_decay * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
     return ModelSpec(predictions, loss, outputs.statistics)
-
-
-def task_outputs(task: Task, predicted: tf.Tensor) -> dict[str, tf.Tensor]:
-    return with_int64(task.outputs(predicted, TASK_OPS))
 
 
 def with_int64(outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:

@@ -53,9 +53,9 @@ class Network:
         mean, deviation = 255 * np.array([model.backbone.mean, model.backbone.deviation])
         scale, offset = 1 / deviation, -mean / deviation
         x = layers.Rescaling(scale.tolist(), offset.tolist(), dtype="float32")(images)
-        ending = model.backbone.ending(kit, x)
-        feature_map, features = _side_by_side(ending.feature_maps), _side_by_side(ending.vectors)
-        self.last_stage = ending.last_stage
+        outputs = model.backbone.outputs(kit, x)
+        feature_map, features = _side_by_side(outputs.feature_maps), _side_by_side(outputs.vectors)
+        self.last_stage = outputs.last_stage
         head = _Head(len(model.weights["fc.bias"]), model.unit_features)
         self.keras_model = keras.Model(
             images, [feature_map, features, head(features), *kit.statistics.values()]

@@ -11,7 +11,7 @@ import numpy as np
 from dogs_cats.base import files, tensor_files
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import ModelChoice, Pretrained
-from dogs_cats.models import published
+from dogs_cats.models import preprocessing, published
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.family import Family, Published, family_of
 from dogs_cats.models.model import Arrays, Model, head_shapes, initial_weights, weight_shapes
@@ -93,7 +93,7 @@ def _backbone(
     if own and origin in ("imagenet", own.repo):
         return usual
     if not Path(origin).expanduser().exists():
-        return published.with_preprocessing(usual, origin, partial(published.from_hub, origin))
+        return preprocessing.with_preprocessing(usual, origin, partial(published.from_hub, origin))
 
     def beside(name: str) -> Path | None:
         """A config in a folder of many weights could be any one's."""
@@ -102,7 +102,7 @@ def _backbone(
         )
         return path.with_name(name) if alone and path.with_name(name).is_file() else None
 
-    return published.with_preprocessing(usual, origin, beside)
+    return preprocessing.with_preprocessing(usual, origin, beside)
 
 
 def absolute(weights: str | None) -> str | None:

@@ -1,101 +1,17 @@
-"""Weights that others published: Hugging Face's files, and the preprocessing that they state."""
+"""Downloading weights that others published on Hugging Face."""
 
-import json
 import logging
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from dogs_cats.base import messages, signals
 from dogs_cats.base.errors import UserError
-from dogs_cats.models.backbone import Backbone
-from dogs_cats.models.family import Published, family_of
+from dogs_cats.models.family import Published
 
 WEIGHTS_FILE = "model.safetensors"
-_Mean = Annotated[float, Field(ge=0, le=1)]
-_Spread = Annotated[float, Field(gt=0, le=1)]
 
 
 class DownloadError(UserError):
     """Published weights could not be fetched."""
-
-
-class _Preprocessing(BaseModel):
-    """As timm writes it in `config.json`, or Transformers in `preprocessor_config.json`."""
-
-    mean: tuple[_Mean, _Mean, _Mean] = Field(validation_alias=AliasChoices("mean", "image_mean"))
-    std: tuple[_Spread, _Spread, _Spread] = Field(validation_alias=AliasChoices("std", "image_std"))
-    do_normalize: bool = True
-    input_size: tuple[int, int, int] | None = None
-
-
-def with_preprocessing(
-    usual: Backbone, origin: str, find: Callable[[str], Path | None]
-) -> Backbone:
-    """`usual`, with the normalisation and size that the weights' own config files state.
-
-    `find` gives a file that lies beside the weights, or None if there is none to be had.
-    """
-    for name in ("config.json", "preprocessor_config.json"):
-        if (path := find(name)) and (stated := _stated(path, f"{name} of {origin}", usual.name)):
-            plain = not stated.do_normalize
-            found = replace(
-                usual,
-                mean=(0.0, 0.0, 0.0) if plain else stated.mean,
-                deviation=(1.0, 1.0, 1.0) if plain else stated.std,
-                image_size=stated.input_size[-1] if stated.input_size else usual.image_size,
-            )
-            if found != usual:
-                size = f" It was trained at {found.image_size} px." if stated.input_size else ""
-                messages.say(
-                    f"Normalising with {_normalisation(found)}, as {name} of {origin} says.{size}"
-                )
-            return found
-    messages.warn(
-        f"Found no config.json that says how {origin} normalises its images, so this assumes "
-        f"{_normalisation(usual)}. If that is wrong, put the weights in a folder as "
-        f'{WEIGHTS_FILE}, beside a config.json of {{"mean": [R, G, B], "std": [R, G, B]}}.'
-    )
-    return usual
-
-
-def _normalisation(backbone: Backbone) -> str:
-    return f"mean {list(backbone.mean)} and deviation {list(backbone.deviation)}"
-
-
-def _stated(path: Path, shown: str, model_name: str) -> _Preprocessing | None:
-    try:
-        content: Any = json.loads(path.read_bytes())
-        _check_architecture(content, shown, model_name)
-        section = content.get("pretrained_cfg", content)
-        if not {"mean", "std", "image_mean", "image_std"} & set(section):
-            return None
-        return _Preprocessing.model_validate(section)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(
-            f"model.weights: in {shown}, `{problem['loc'][0]}` is not usable ({problem['msg']}). "
-            "The mean and the deviation should be three numbers each, for red, green and blue, "
-            "on a scale of 0 to 1."
-        ) from None
-    except (ValueError, AttributeError, TypeError):
-        raise UserError(f"model.weights: {shown} is not a JSON object. Fetch it again.") from None
-
-
-def _check_architecture(config: dict[str, Any], shown: str, model_name: str) -> None:
-    """Shapes can fit where layers differ: timm's `resnetaa50` pools where `resnet50` strides."""
-    own = family_of(model_name).published
-    aliases = own.other_names if own else ()
-    named = config.get("architecture") or config.get("model_type") or model_name
-    if named.partition(".")[0] not in (model_name, *aliases):  # timm may add a tag: `.a1_in1k`
-        raise UserError(
-            f"model.weights: {shown} names the architecture {named}, but model.name is "
-            f"{model_name}. The shapes fit, but other layers would compute wrong features. "
-            f"Give weights for {model_name}, or set model.name to the architecture of these."
-        )
 
 
 def is_downloaded(source: Published, name: str = WEIGHTS_FILE) -> bool:

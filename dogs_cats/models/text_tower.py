@@ -16,11 +16,6 @@ _TOKENS = 64
 _PHRASES_AT_ONCE = 16
 
 
-def is_downloaded() -> bool:
-    files = (published.WEIGHTS_FILE, TOKENIZER_FILE)
-    return all(published.is_downloaded(siglip.PUBLISHED, name) for name in files)
-
-
 def encode(phrases: Sequence[str]) -> Iterator[np.ndarray]:
     """Each phrase's features in turn, of length 1. Raises `published.DownloadError`."""
     return _encoded(phrases, *_download())

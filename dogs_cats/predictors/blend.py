@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from dogs_cats import tasks
+from dogs_cats.base.errors import UserError
 from dogs_cats.evaluation import by_group, calibration
 from dogs_cats.evaluation.held_out import HeldOut, shared_rows
+from dogs_cats.predictors import cascade
+from dogs_cats.predictors.cascade import Cascade, RunPredictor
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.images import Images
+from dogs_cats.predictors.joined import Joined
 from dogs_cats.predictors.predictor import Predictor
+from dogs_cats.runs.folder import RunFolder
 from dogs_cats.tasks.scores import Scores, figure
 from dogs_cats.tasks.task import Task
 
@@ -27,8 +33,8 @@ class Blend:
     task: Task
 
     @property
-    def watcher(self) -> Classifier:
-        return self.members[0].watcher
+    def feature_model(self) -> Classifier:
+        return self.members[0].feature_model
 
     @property
     def main(self) -> Classifier:
@@ -41,6 +47,38 @@ class Blend:
     def blended(self, each: Sequence[Any], ops: Any = np) -> Any:
         """From each member's probabilities."""
         return calibration.probabilities(_logits(each, self.task, ops), self.scale, self.task, ops)
+
+
+@dataclass(frozen=True)
+class FoldBlend(Blend):
+    """A k-fold run's models. Each keeps its own calibration, as no image is new to all of them."""
+
+    members: tuple[RunPredictor, ...]
+
+    @classmethod
+    def load(cls, run: RunFolder) -> "FoldBlend":
+        """`run` must have its results."""
+        summary = run.read_summary()
+        members = tuple(cascade.load(fold)[0] for fold in run.folds)
+        for fold, member, own in zip(run.folds, members, summary["folds"], strict=True):
+            if member.main.fingerprint != own["fingerprint"]:
+                raise UserError(
+                    f"The model in {fold} has changed since {run} was scored. Run the training "
+                    f"command of {run} again."
+                )
+        return cls(members, 1.0, tasks.restored(summary["classes"], summary))
+
+
+def classifiers_of(predictor: Predictor) -> list[Classifier]:
+    """Every classifier inside `predictor`. A cascade's small model comes before its large one."""
+    match predictor:
+        case Blend():
+            return [each for member in predictor.members for each in classifiers_of(member)]
+        case Cascade():
+            return [predictor.small, predictor.main]
+        case Joined():
+            return list(predictor.parts)
+    return [predictor.main]
 
 
 @dataclass(frozen=True)

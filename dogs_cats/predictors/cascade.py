@@ -46,19 +46,20 @@ class Cascade:
     """The large model. Its backbone has learned from none of the images."""
     gate: Gate
     large_is_better: bool
-    """Alone, out of fold."""
+    """Whether the large model alone beats the small one alone, out of fold."""
     task: Task
     alone: dict[str, Any] | None = None
     """The better model's own scores. Earlier releases kept none."""
 
     @property
-    def watcher(self) -> Classifier:
+    def feature_model(self) -> Classifier:
         return self.main if self.gate.threshold < 0 else self.small
 
     @property
     def name(self) -> str:
+        small = self.small.name if self.small.from_head else f"tuned {self.small.name}"
         joint = " and" if self.gate.threshold < 0 else ", then"
-        return f"{'tuned ' * (not self.small.from_head)}{self.small.name}{joint} {self.main.name}"
+        return f"{small}{joint} {self.main.name}"
 
     def probabilities(self, images: Images, extractor: Extractor) -> np.ndarray:
         logits = self.small.logits(images, extractor)

@@ -74,7 +74,7 @@ class Classifier:
         return self
 
     @property
-    def watcher(self) -> "Classifier":
+    def feature_model(self) -> "Classifier":
         return self
 
     def description(self) -> dict[str, Any]:

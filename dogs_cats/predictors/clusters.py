@@ -31,7 +31,10 @@ class Clusters:
     """[axes, width], in float16: the orthogonal directions in which many images vary."""
 
     def strangeness(self, features: Any, ops: Any = np) -> Any:
-        """[images], from float32 [images, width]. `ops` is NumPy, or its functions for tensors."""
+        """Each image's squared distance from its nearest centre, over that cluster's radius.
+
+        `features` is float32 [images, width]. `ops` is NumPy, or its functions for tensors.
+        """
         centres, axes = self.centres.astype(np.float32), self.axes.astype(np.float32)
         unit = unit_length(features, ops)
         distances = _squared_distances(unit, centres, ops)
@@ -60,7 +63,7 @@ def _most(share: float, width: int) -> int:
 
 
 def _hides_each_image(groups: np.ndarray) -> bool:
-    """Whether images of these groups are enough for a centre."""
+    """Whether these are enough images and groups for their mean to reveal no single image."""
     return len(groups) >= FEWEST_IMAGES and len(np.unique(groups)) >= _FEWEST_GROUPS
 
 

@@ -30,7 +30,7 @@ class Joined:
         return self.parts[0]
 
     @property
-    def watcher(self) -> Classifier:
+    def feature_model(self) -> Classifier:
         return self.parts[0]
 
     @property

@@ -14,9 +14,8 @@ from dogs_cats.evaluation import calibration, evidence, recall
 from dogs_cats.evaluation.evidence import Evidence
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.predictors import blend, cascade
-from dogs_cats.predictors.blend import Blend, BlendScores
+from dogs_cats.predictors.blend import Blend, BlendScores, FoldBlend
 from dogs_cats.predictors.extractor import Extractor
-from dogs_cats.predictors.folds import Folds
 from dogs_cats.predictors.predictor import Predictor
 from dogs_cats.runs import saved_evidence
 from dogs_cats.runs.folder import RunFolder
@@ -38,7 +37,7 @@ class Loaded:
 
 def load(runs: Sequence[RunFolder]) -> Loaded:
     members = tuple[Predictor, ...](
-        Folds.load(run) if run.folds else cascade.load(run)[0] for run in runs
+        FoldBlend.load(run) if run.folds else cascade.load(run)[0] for run in runs
     )
     if len(runs) == 1:
         return Loaded(members[0], cache(lambda: saved_evidence.of_run(runs[0])))

@@ -1,4 +1,4 @@
-"""What each place of a photo says to a predictor: class activation maps of all its networks.
+"""Class activation maps: the logits of each place in a photo, summed over a predictor's networks.
 
 A head is linear and reads the mean of a feature map, so an image's logits are the mean of its
 places' logits. A predictor's logits are a weighted sum of its classifiers'. So are its places'.
@@ -13,7 +13,7 @@ from dogs_cats.config import View
 from dogs_cats.data import images as cleaning
 from dogs_cats.data.centre_crop import centre_box
 from dogs_cats.models import foreign
-from dogs_cats.predictors.blend import Blend
+from dogs_cats.predictors.blend import Blend, classifiers_of
 from dogs_cats.predictors.cascade import Cascade
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
@@ -56,23 +56,12 @@ def of_images(
 def without_places(predictor: Predictor, extractor: Extractor) -> Classifier | None:
     """A classifier of `predictor` whose backbone gives only one vector for a whole image."""
     grey = Images.loose([cleaning.from_pixels(np.full((32, 32, 3), 128, np.uint8))])
-    for each in {each.model.backbone_digest: each for each in _classifiers(predictor)}.values():
+    for each in {each.model.backbone_digest: each for each in classifiers_of(predictor)}.values():
         view = foreign.views_for(each.model, each.views)[0]
         _, maps = extractor.feature_maps(each.model, view, grey, each.frozen_format)
         if maps.shape[1:3] == (1, 1):
             return each
     return None
-
-
-def _classifiers(predictor: Predictor) -> list[Classifier]:
-    match predictor:
-        case Blend():
-            return [each for member in predictor.members for each in _classifiers(member)]
-        case Cascade():
-            return [predictor.small, predictor.main]
-        case Joined():
-            return list(predictor.parts)
-    return [predictor.main]
 
 
 def _weighted(
@@ -135,7 +124,7 @@ def _grid(width: int, height: int) -> tuple[int, int]:
 def _laid_on_photo(
     logits: np.ndarray, view: View, centre: float, size: tuple[int, int], grid: tuple[int, int]
 ) -> Places:
-    """Outside its crop, a view says what it says of its typical place."""
+    """Resamples a view's logits onto the photo. Places outside its crop get the median logits."""
     width, height = size
     top, left, crop_height, crop_width = centre_box(height, width, view.crop_fraction)
     down = ((np.arange(grid[0]) + 0.5) * height / grid[0] - top) / crop_height

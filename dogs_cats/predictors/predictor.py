@@ -19,10 +19,10 @@ class Predictor(Protocol):
 
     @property
     def main(self) -> Classifier:
-        """The model that knows what it was trained on."""
+        """The model in `model.safetensors`, which also has the run's label numbers and prior."""
 
     @property
-    def watcher(self) -> Classifier:
+    def feature_model(self) -> Classifier:
         """A model that sees every image. Its features tell whether one is familiar."""
 
     def probabilities(self, images: Images, extractor: Extractor) -> np.ndarray:

@@ -20,14 +20,14 @@ from dogs_cats.runs.folder import RunFolder
 
 
 def described(
-    identities: np.ndarray, images: Images, watcher: Classifier | None, extractor: Extractor
+    identities: np.ndarray, images: Images, feature_model: Classifier | None, extractor: Extractor
 ) -> np.ndarray:
-    """The `identities` of `images`, with their sketches, and with the features of any `watcher`."""
+    """The `identities` of `images`, plus their sketches and any `feature_model` features."""
     found = identities.copy()
     copies.add_sketches(found["look"], images.read)
     found["features"] = 0
-    if watcher and len(images):
-        found["features"] = copies.shortened(watcher.features(images, extractor))
+    if feature_model and len(images):
+        found["features"] = copies.shortened(feature_model.features(images, extractor))
     return found
 
 
@@ -44,14 +44,14 @@ def unseen_of(
     row_of = {int.from_bytes(digest[:8], "little"): n for n, digest in enumerate(test.digests)}
     images = test.take([row_of[digest] for digest in found["digest"].tolist()])
     for memory in memories:
-        found = described(found, images, _watcher_of(memory, predictor), extractor)
+        found = described(found, images, _feature_model_of(memory, predictor), extractor)
         found = marked(found, memory.seen)
     seen = reduce(or_, (each.seen for each in memories))
     return unseen(replace(predictions, images=found), seen, learner)
 
 
-def _watcher_of(memory: Memory, predictor: Predictor) -> Classifier | None:
+def _feature_model_of(memory: Memory, predictor: Predictor) -> Classifier | None:
     """The model whose features `memory` holds. In a blend or a comparison, each run has its own."""
-    if memory.watcher == predictor.watcher.fingerprint:
-        return predictor.watcher
-    return cascade.load(RunFolder(memory.folder))[0].watcher if memory.folder else None
+    if memory.watcher == predictor.feature_model.fingerprint:
+        return predictor.feature_model
+    return cascade.load(RunFolder(memory.folder))[0].feature_model if memory.folder else None

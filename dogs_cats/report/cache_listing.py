@@ -77,7 +77,9 @@ def prune(older_than_days: float | None, max_size: str | None) -> str:
     spared = sum(piece.size_bytes for piece in left) > max_bytes or any(
         piece.used_at < used_before for piece in left
     )
-    return f"Freed {_size(freed)}." + " What a running command uses was kept." * spared
+    if spared:
+        return f"Freed {_size(freed)}. What a running command uses was kept."
+    return f"Freed {_size(freed)}."
 
 
 def _bytes(size: str) -> int:

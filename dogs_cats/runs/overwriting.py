@@ -112,7 +112,7 @@ def _holder(out: Path, folders: Sequence[Path]) -> Path | None:
 
 
 def _receipt(path: Path) -> Path:
-    """Exists if this program wrote `path`, and nobody has edited it since."""
+    """A file in the cache that exists if this program wrote `path`, and nobody has edited it."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return cache.subfolder("outputs") / cache.key(str(path.resolve()), digest)

@@ -24,7 +24,7 @@ def of_run(run: RunFolder, records: Records | None = None) -> Memory:
     """`records` are the run's own, if they are at hand."""
     if run.folds:
         return of_folds([of_run(fold) for fold in run.folds])
-    return memory_file.read(run.model) or _worked_out(run, records)
+    return memory_file.read(run.model) or _from_records(run, records)
 
 
 def of_folds(folds: list[Memory]) -> Memory:
@@ -55,7 +55,7 @@ def inherited(config: Config) -> Seen:
             path = pretrained.weights_file(choice)
             run, memory = RunFolder(path.parent), memory_file.read(path)
             if not memory and path == run.model and run.marker():
-                memory = _worked_out(run)
+                memory = _from_records(run)
         found |= memory.handed_on(with_head) if memory else _of_unknown_history(choice)
     return found
 
@@ -85,7 +85,8 @@ def _has_lost_memory(run: RunFolder) -> bool:
     return run.memory.exists()
 
 
-def _worked_out(run: RunFolder, records: Records | None = None) -> Memory:
+def _from_records(run: RunFolder, records: Records | None = None) -> Memory:
+    """For a run with no memory file, such as one of an earlier release."""
     config, unknown = run.read_config(), None
     try:
         with cache.holding():

@@ -32,7 +32,7 @@ def of_run(run: RunFolder, by_photo: bool = False) -> Evidence:
         summary = run.read_summary()
     except UserError as error:
         return Evidence(HeldOut.joined([validation, crossed]), (_without_summary(error),))
-    saved = summary.get("evidence") or _worked_out(summary, validation, crossed)
+    saved = summary.get("evidence") or _inferred(summary, validation, crossed)
     found = evidence.gathered(
         validation, crossed, test, saved["validation_only"], saved["own_validation"]
     )
@@ -79,8 +79,11 @@ def _against_promises(summary: Summary) -> list[str]:
     ]
 
 
-def _worked_out(summary: Summary, validation: HeldOut, crossed: HeldOut) -> SavedEvidence:
-    """For a run whose summary does not say. A split that was made does not lead over more images."""
+def _inferred(summary: Summary, validation: HeldOut, crossed: HeldOut) -> SavedEvidence:
+    """For a summary of an earlier release, which has no `evidence`.
+
+    Its headline is on the validation or test images only if the source had its own such split.
+    """
     task = tasks.restored(summary["classes"], summary)
     is_own = (summary.get("headline") or {}).get("split") in ("validation", "test")
     alone = is_own and evidence.overrules(task, validation, crossed)

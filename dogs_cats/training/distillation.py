@@ -92,11 +92,11 @@ def _unrelated(job: Job, unlabelled: Records) -> np.ndarray:
 
     Any such image may be scored, as the training images are by cross-validation.
     """
-    watcher = job.classifier(job.phase, job.state.model)
+    feature_model = job.classifier(job.phase, job.state.model)
 
     def identities(records: Records, split: str) -> np.ndarray:
         images = Images.of_split(records, split)
-        return described(records.identities(split), images, watcher, job.extractor)
+        return described(records.identities(split), images, feature_model, job.extractor)
 
     scored = np.concatenate([identities(job.records, split) for split in SPLITS])
     photos = seen.marked(identities(unlabelled, "test"), Seen(scored))

@@ -15,8 +15,8 @@ from dogs_cats.evaluation import evidence
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Training
 from dogs_cats.predictors import cascade
+from dogs_cats.predictors.blend import FoldBlend
 from dogs_cats.predictors.familiarity import Familiarity
-from dogs_cats.predictors.folds import Folds
 from dogs_cats.runs import locking, remembering
 from dogs_cats.training import results, resuming
 from dogs_cats.training.job import Request
@@ -46,11 +46,18 @@ def _unless_finished(whole: Request, number: int) -> Iterator[Request | None]:
             yield None
         else:
             records = store.fold_of(whole.records, config.data)
-            yield replace(whole, config=config, run=run, records=records, started=time.monotonic())
+            yield replace(
+                whole,
+                config=config,
+                run=run,
+                records=records,
+                started=time.monotonic(),
+                restart=False,
+            )
 
 
 def blended(whole: Request) -> Outcome:
-    """Once every fold has its results."""
+    """The folds' models as one predictor. Every fold must have its results."""
     messages.say(f"Blending the {whole.config.data.folds} folds", "heading")
     outcome = whole.devices.hosts.from_chief(lambda: _gathered(whole))
     return results.with_test(outcome, whole)
@@ -60,8 +67,8 @@ def _gathered(whole: Request) -> Outcome:
     run, train = whole.run, whole.records.splits["train"]
     members = tuple(cascade.load(fold)[0] for fold in run.folds)
     held_out = HeldOut.out_of_fold([HeldOut.load(fold.held_out) for fold in run.folds])
-    ours = sorted(zip(train.names, train.labels.tolist(), strict=True))
-    if ours != sorted(zip(held_out.names.tolist(), held_out.labels.tolist(), strict=True)):
+    expected = sorted(zip(train.names, train.labels.tolist(), strict=True))
+    if expected != sorted(zip(held_out.names.tolist(), held_out.labels.tolist(), strict=True)):
         raise UserError(
             f"The folds in {run} do not hold out each image once, as one of them was trained on "
             "other images. Delete that fold's folder, or add --restart."
@@ -74,8 +81,8 @@ def _gathered(whole: Request) -> Outcome:
     else:
         task = task.tuned(held_out.probabilities, held_out.labels)
     task = evidence.covering_new_groups(task, HeldOut.joined(memory.fair_parts(held_out)))
-    blend = Folds(members, 1.0, task)
-    familiar = Familiarity.load(run.folds[0].familiar, blend.watcher)
+    blend = FoldBlend(members, 1.0, task)
+    familiar = Familiarity.load(run.folds[0].familiar, blend.feature_model)
     if familiar is None:
         raise UserError(f"{run.folds[0].familiar} is of another model. Delete it, and run again.")
 

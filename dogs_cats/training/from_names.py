@@ -1,6 +1,5 @@
 """A run with no labels: a classifier whose head is the features of its classes' names."""
 
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,16 +12,15 @@ from dogs_cats.config import Pretrained
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.memory import Memory
 from dogs_cats.evaluation.seen import Seen
-from dogs_cats.evaluation.summary import Summary
+from dogs_cats.evaluation.summary import Summary, Training
 from dogs_cats.models import phrases, pretrained, published
 from dogs_cats.models.arithmetic import unit_length
 from dogs_cats.predictors import familiarity
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.images import Images
 from dogs_cats.runs import comparing, memory_file, outputs
-from dogs_cats.runs.folder import FORMAT_VERSION
-from dogs_cats.runtime import doctor
 from dogs_cats.sources import unlabelled
+from dogs_cats.training import results
 from dogs_cats.training.job import Request
 
 BACKBONE = Pretrained(name="siglip2_base")
@@ -36,7 +34,9 @@ _CENTRE_WEIGHT, _COUNT_WEIGHT, _HOLDING_BACK = 30, 0.75, 0.4
 
 
 @dataclass(frozen=True)
-class Made:
+class ZeroShot:
+    """A classifier that has seen no label."""
+
     request: Request
     """With its settings made complete."""
     classifier: Classifier
@@ -48,17 +48,17 @@ class Made:
         return self.classifier.of_features(self.features)
 
 
-def make(request: Request, restart: bool) -> Made:
+def make(request: Request) -> ZeroShot:
     """It writes nothing, so a refusal or a failed download leaves the run folder as it was."""
-    request, hosts = _settled(request), request.devices.hosts
-    if not restart:
+    request, hosts = _completed(request), request.devices.hosts
+    if not request.restart:
         hosts.from_chief(lambda: comparing.check_records(request.run, request.records))
     images = Images.of_split(request.records, "train")
     classifier = _classifier(request, images)
-    return Made(request, classifier, classifier.features(images, request.extractor))
+    return ZeroShot(request, classifier, classifier.features(images, request.extractor))
 
 
-def _settled(request: Request) -> Request:
+def _completed(request: Request) -> Request:
     """Raises UserError for settings that only labels could serve."""
     config, records = request.config, request.records
     (phase, *later), model = config.phases, config.model
@@ -113,9 +113,10 @@ def _classifier(request: Request, images: Images) -> Classifier:
 def head(names: np.ndarray, features: np.ndarray) -> dict[str, np.ndarray]:
     """The names' features, adjusted to the photos'. Both are rows of length 1.
 
-    Each class moves towards the centre of the photos that it gets, and their count sets its bias.
-    A name that suits every class's photos is held back, where each class that has photos counts
-    once. A mean over all the photos would instead punish the commonest class for being common.
+    Each class's weights move towards the mean of the photos that it is given, and the number of
+    those photos sets its bias. A name that is similar to every photo is penalised, by its
+    similarity to the mean of the classes' centres. The mean of all the photos would not do, since
+    it would penalise the commonest class for being common.
     """
     by_name = phrases.LOGIT_SCALE * names
     kernel, bias, usual = by_name, np.zeros(len(names)), features.mean(axis=0)
@@ -135,16 +136,20 @@ def head(names: np.ndarray, features: np.ndarray) -> dict[str, np.ndarray]:
     return {"fc.weight": kernel.astype(np.float32), "fc.bias": bias.astype(np.float32)}
 
 
-def write(made: Made, restart: bool) -> list[Path]:
+def write(zero_shot: ZeroShot) -> list[Path]:
     """The model's files. Its memory is empty: it has seen no label, so any photo is fair to score."""
-    run, records, classifier = made.request.run, made.request.records, made.classifier
-    if restart:
+    run, records, classifier = (
+        zero_shot.request.run,
+        zero_shot.request.records,
+        zero_shot.classifier,
+    )
+    if zero_shot.request.restart:
         run.move_aside()
     else:
         outputs.prepare_to_replace(run)
-    run.begin(made.request.config, records, {})
+    run.begin(zero_shot.request.config, records, {})
     files.write_text(run.metrics, "")
-    features, answers = made.features, made.predicted.argmax(axis=1)
+    features, answers = zero_shot.features, zero_shot.predicted.argmax(axis=1)
     classifier.save(run, {})
     no_images, no_flags = Seen().learned, np.zeros(0, bool)
     memory = Memory(no_images, no_images, Seen(), False, False, watcher=classifier.fingerprint)
@@ -156,39 +161,17 @@ def write(made: Made, restart: bool) -> list[Path]:
     return [run.model, run.held_out, run.familiar, memory_file.write(memory, run.model)]
 
 
-def summarize(made: Made) -> Summary:
-    """All but the advice and the files."""
-    request, classifier = made.request, made.classifier
-    task, on = classifier.task, request.devices
-    return {
-        "format_version": FORMAT_VERSION,
-        "finished": True,
-        "steps": 0,
-        "best": {"phase": 0, "step": 0},
-        "phases": [],
-        "learning_curve": [],
-        "model": classifier.name,
-        "choice": None,
-        "precision": classifier.frozen_format or on.number_format,
-        "classes": list(task.classes),
-        "metric": task.judged_by,
-        "thresholds": task.saved()["thresholds"],
-        "task": task.saved().get("task"),
-        "images": {name: len(split) for name, split in request.records.splits.items()},
-        "validation": None,
-        "cross_validation": None,
-        "test": None,
-        "beats_prior": False,
-        "engine": request.config.engine,
-        "device": on.description,
-        "versions": doctor.versions(),
-        "seconds": round(time.monotonic() - request.started, 1),
-        "headline": None,
-        "no_headline": NO_SCORE,
-        "evidence": {"own_validation": False, "validation_only": False, "doubts": []},
-        "advice": [],
-        "competition": False,
-        "files": [],
-        "file_sizes": {},
-        "table_checksums": {},
-    }
+def summarize(zero_shot: ZeroShot) -> Summary:
+    """The summary, without the advice and the list of files."""
+    request, classifier = zero_shot.request, zero_shot.classifier
+    training = Training(
+        finished=True,
+        steps=0,
+        best={"phase": 0, "step": 0},
+        phases=[],
+        learning_curve=[],
+        model=classifier.name,
+        choice=None,
+        precision=classifier.frozen_format or request.devices.number_format,
+    )
+    return results.unscored_summary(request, training, classifier.task) | {"no_headline": NO_SCORE}

@@ -98,7 +98,8 @@ class GradientPhase:
                     self._save()
                 raise
         self._save()
-        # After the checkpoint, so that a resumed run is as if this had never been evaluated.
+        # A limit has stopped the run. It saves first and evaluates afterwards, so that this extra
+        # evaluation does not affect a resumed run.
         evaluated = job.state.history and job.state.history[-1].step == progress.step
         if not evaluated:
             self._evaluate()
@@ -121,7 +122,8 @@ class GradientPhase:
             job.config, self._progress.phase, self._records, state.model, job.devices
         )
         shown = ["epochs", "batch_size", "learning_rate", "freeze_batch_norm", "interpolation"]
-        shown += ["train_image_size"] if self._phase.train_image_size else []
+        if self._phase.train_image_size:
+            shown.append("train_image_size")
         messages.say(" ".join(f"{key}={getattr(params['phase'], key)}" for key in shown), "detail")
         self._show_first_batch(params)
         if job.config.engine == "native":

@@ -98,8 +98,11 @@ class Hook:
 
 
 @contextmanager
-def attending(hooks: Sequence[Hook], start: Start) -> Iterator[Callable[[dict], dict]]:
-    """Starts and closes a user's hooks. What it gives hands them the summary, and returns that."""
+def calling_hooks(hooks: Sequence[Hook], start: Start) -> Iterator[Callable[[dict], dict]]:
+    """Calls each hook's `before_training` on entry, and its `close` on exit.
+
+    It yields a function that passes the summary to `after_training`, and returns the summary.
+    """
 
     def finish(summary: dict) -> dict:
         for hook in hooks:

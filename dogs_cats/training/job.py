@@ -1,7 +1,7 @@
 """What the phases of one run share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from dogs_cats.evaluation import by_group, calibration, selecting
 from dogs_cats.models.model import Model
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
-from dogs_cats.predictors.images import Images
+from dogs_cats.predictors.images import Images, KnownFeatures
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.runtime.devices import Devices
 from dogs_cats.tasks import class_weights
 from dogs_cats.tasks.scores import Scores
 from dogs_cats.training import checkpoints, selection, suggestions
-from dogs_cats.training.hooks import Control, Hook
+from dogs_cats.training.hooks import Control, Hook, Start
 from dogs_cats.training.logs import MetricsFile, TensorBoard
 from dogs_cats.training.state import Candidate, Evaluation, RunState
 
@@ -32,7 +32,11 @@ class Request:
     extractor: Extractor
     hooks: Sequence[Hook]
     started: float
-    """By `time.monotonic`."""
+    """When the command began, by `time.monotonic`."""
+    restart: bool = field(default=False, kw_only=True)
+    """Whether to move the run that is there aside, and train anew."""
+    known_features: KnownFeatures = field(default_factory=dict, kw_only=True, repr=False)
+    """The features computed so far. Every step and every fold shares them."""
 
     @property
     def devices(self) -> Devices:
@@ -42,6 +46,10 @@ class Request:
     def fold_numbers(self) -> range:
         """Empty unless it trains every fold, each as a run in a folder below its own."""
         return range(self.config.data.folds if self.config.data.fold == "all" else 0)
+
+    def start(self, resumed: bool) -> Start:
+        """What the hooks are told before training."""
+        return Start(self.config, self.run.path, resumed, self.devices.hosts.is_chief)
 
 
 @dataclass(frozen=True)
@@ -78,11 +86,11 @@ class Job(Request):
     def calibrated(self, phase: Phase, logits: np.ndarray) -> selecting.Selection[float]:
         """The calibration of `logits` for the validation images."""
         split, groups = self.records.splits["validation"], self.records.groups("validation")
-        judges, weights = suggestions.judges(split), None
+        can_choose, weights = suggestions.can_choose(split), None
         if phase.class_weights:  # by their own counts, which may differ from the training images'
-            weights = class_weights.balanced(self.records.task.counts(split.labels[judges]))
+            weights = class_weights.balanced(self.records.task.counts(split.labels[can_choose]))
         return calibration.calibrate(
-            logits, split.labels, self.records.task, groups, weights, judges
+            logits, split.labels, self.records.task, groups, weights, can_choose
         )
 
     def validated(
@@ -90,13 +98,14 @@ class Job(Request):
     ) -> Candidate:
         """`raw`, calibrated on its `logits` for the validation images.
 
-        Those images score it too, so each is scored by a calibration on the others.
+        The same images also score the model, so each image is scored with a calibration that was
+        fitted to the other images.
         """
         split = self.records.splits["validation"]
         task, progress = self.records.task, self.state.progress
-        calibrated, judges = self.calibrated(phase, logits), suggestions.judges(split)
+        calibrated, can_choose = self.calibrated(phase, logits), suggestions.can_choose(split)
         predictions = calibrated.held_out
-        tuned = task.tuned(predictions[judges], split.labels[judges])
+        tuned = task.tuned(predictions[can_choose], split.labels[can_choose])
         classifier = replace(raw, scale=calibrated.choice, task=tuned)
         scores = self.validation_scores(predictions)
         evaluation = Evaluation(progress.phase, progress.step, epoch, scores)

@@ -8,22 +8,16 @@ import numpy as np
 from dogs_cats.base import messages
 from dogs_cats.data.records import Records
 from dogs_cats.models import foreign
-from dogs_cats.predictors.images import Images, KnownFeatures
-from dogs_cats.training import head_phase, logs, recovery, results
+from dogs_cats.predictors.images import Images
+from dogs_cats.training import head_phase, logs, recovery
 from dogs_cats.training.hooks import EarlyStopping, Hook, Profiler, Throughput
 from dogs_cats.training.job import Job, Request
-from dogs_cats.training.results import Outcome
 from dogs_cats.training.state import RunState
 
 
-def fit(request: Request, state: RunState, known: KnownFeatures | None = None) -> Outcome:
+def run_phases(request: Request, state: RunState) -> None:
     """Advances `state` to the end of the last phase, or until a limit stops the run."""
-    train = Images.of_split(request.records, "train", known)
-    _run_phases(request, train, state)
-    return results.of_phases(request, train, state)
-
-
-def _run_phases(request: Request, train: Images, state: RunState) -> None:
+    train = Images.of_split(request.records, "train", request.known_features)
     config, run, progress = request.config, request.run, state.progress
     hooks: list[Hook] = []
     metrics = board = None
@@ -69,5 +63,6 @@ def _gradient_phase(job: Job) -> bool:
 def _is_unscorable(records: Records) -> bool:
     """Cross-validation says nothing of a class that has one photo."""
     groups = np.unique(records.groups("train"), return_inverse=True)[1]
-    is_crossed = not records.splits["validation"]
-    return is_crossed and records.task.are_mostly_alone(records.splits["train"].labels, groups)
+    if records.splits["validation"]:
+        return False
+    return records.task.are_mostly_alone(records.splits["train"].labels, groups)

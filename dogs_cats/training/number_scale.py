@@ -12,7 +12,7 @@ from dogs_cats.evaluation.folds import Folds
 from dogs_cats.evaluation.selecting import select
 from dogs_cats.models import foreign, pretrained
 from dogs_cats.models.arithmetic import unit_length
-from dogs_cats.predictors.images import Images, KnownFeatures
+from dogs_cats.predictors.images import Images
 from dogs_cats.tasks import metrics
 from dogs_cats.tasks.number import Number
 from dogs_cats.training import suggestions
@@ -25,8 +25,8 @@ _C_VALUES = (0.1, 1, 10, 100, 1000)
 _GAIN = 0.01  # the share of the error that the log scale must save
 
 
-def chosen(request: Request, restart: bool, known: KnownFeatures) -> Request:
-    """With its task on the scale that suits the labels. A run that has begun keeps its own."""
+def chosen(request: Request) -> Request:
+    """`request`, on a log scale if that suits its numbers. A run that has begun keeps its scale."""
     records, run, task = request.records, request.run, request.records.task
     if run.parent or not isinstance(task, Number):  # folds share the scale of their run
         return request
@@ -34,26 +34,26 @@ def chosen(request: Request, restart: bool, known: KnownFeatures) -> Request:
         return request
 
     def as_begun() -> bool | None:
-        if restart or not run.config.exists():
+        if request.restart or not run.config.exists():
             return None
         return bool((run.marker() or {}).get("log_scale"))
 
     is_chosen = request.devices.hosts.from_chief(as_begun)
     if is_chosen is None:
-        is_chosen = _is_better(request, task, logarithmic, known)
+        is_chosen = _is_better(request, task, logarithmic)
     if not is_chosen:
         return request
     messages.say("Cross-validation chose a log scale. Answers are still in the labels' own units.")
     return replace(request, records=records.with_task(logarithmic))
 
 
-def _is_better(request: Request, plain: Number, logarithmic: Number, known: KnownFeatures) -> bool:
+def _is_better(request: Request, plain: Number, logarithmic: Number) -> bool:
     config, records, train = request.config, request.records, request.records.splits["train"]
     strata, groups = plain.strata(train.labels), records.groups("train")
     if len(train) < _FEWEST_IMAGES or len(set(groups)) < _FOLDS or config.use_synthetic_data:
         return False
     folds = Folds.stratified(train.names, strata, groups, _FOLDS, config.seed)
-    images = Images.of_split(records, "train", known)
+    images = Images.of_split(records, "train", request.known_features)
     everything = Sample(images, train.labels, folds, plain, suggestions.are_accepted(train))
     sample = everything.take(everything.spread_rows(_MOST_IMAGES, 0))
     features = _features(request, sample.images)
@@ -82,8 +82,8 @@ def log_wins(
 ) -> bool:
     """Judged in the labels' own units: by the user's metric, or else by RMSE and MAE together.
 
-    It must win without each fold in turn, so no image is scored on a scale that only its own label
-    brought about.
+    The log scale must also win with each fold left out. Otherwise an image could be scored on a
+    scale that was chosen only because of its own label.
     """
 
     def answers(task: Number) -> np.ndarray:

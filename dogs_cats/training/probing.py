@@ -106,7 +106,8 @@ def _is_worse(altered: np.ndarray, plain: np.ndarray, sample: Sample) -> bool:
 
     harm, strata = losses(altered) - losses(plain), task.strata(labels)
     return any(
-        part.mean() - _STANDARD_ERRORS * part.std() / len(part) ** 0.5 > _HARM * sample.blind_loss
+        part.mean() - _STANDARD_ERRORS * part.std() / len(part) ** 0.5
+        > _HARM * sample.guessing_loss
         for part in (harm, *(harm[strata == each] for each in np.unique(strata)))
         if len(part) >= _FEWEST_TO_JUDGE
     )

@@ -23,32 +23,36 @@ _MOST_ROUNDS, _NEAR_ENOUGH = 4, 0.03
 def on_validation(
     predictor: RunPredictor, fair: HeldOut, weights: np.ndarray | None, request: Request
 ) -> tuple[RunPredictor, np.ndarray]:
-    """Also gives the probabilities of all validation images. `fair` are those that may count.
+    """The recalibrated predictor, and its probabilities for all the validation images.
 
-    Each of those gets a probability from a calibration that did not see its group. It takes a few
-    rounds, since probabilities are kept from 0 and 1, and a cascade's gate moves with them.
+    `fair` are the validation images that are fair to score. Each of them gets its probability from
+    a calibration that did not see its group. Calibrating takes a few rounds, because probabilities
+    are clipped away from 0 and 1, and because a cascade's gate moves with them.
 
-    If their classes are more even than the training images', the model follows their shares. One
-    that was trained with class `weights` is even already, and stays so.
+    If the validation classes are more balanced than the training classes, the logits are shifted
+    to the validation shares. A model that was trained with class `weights` needs no such shift.
     """
     records, task = request.records, predictor.task
     images = Images.of_split(records, "validation")
     row_of = {name: row for row, name in enumerate(records.splits["validation"].names)}
     rows = [row_of[name] for name in fair.names.tolist()]
-    taught, own_say = records.splits["train"].labels, np.zeros(1)
+    taught, own_influence = records.splits["train"].labels, np.zeros(1)
     if weights is not None:
         weights = class_weights.balanced(task.counts(fair.labels))
     elif evidence.is_more_even(task, fair.labels, taught):
         shifts = _shifts(task, fair, taught)
-        predictor, own_say = _shifted(predictor, shifts.choice), shifts.choice - shifts.held_out
+        predictor, own_influence = (
+            _shifted(predictor, shifts.choice),
+            shifts.choice - shifts.held_out,
+        )
     for _ in range(_MOST_ROUNDS):
         predicted = np.array(predictor.probabilities(images, request.extractor))
-        logits = task.logits_of(predicted[rows]) - own_say
+        logits = task.logits_of(predicted[rows]) - own_influence
         judged = (logits, fair.labels, task, fair.groups, weights)
         found = request.devices.hosts.from_chief(partial(calibration.calibrate, *judged))
         if abs(found.choice - 1) < _NEAR_ENOUGH:
             break
-        predictor, own_say = _scaled(predictor, found.choice), found.choice * own_say
+        predictor, own_influence = _scaled(predictor, found.choice), found.choice * own_influence
     predicted[rows] = found.held_out
     return replace(predictor, task=task.tuned(found.held_out, fair.labels)), predicted
 

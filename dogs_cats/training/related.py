@@ -16,7 +16,7 @@ from dogs_cats.data.records import Records, Related, open_records
 from dogs_cats.evaluation import bursts, copies
 from dogs_cats.models import foreign, pretrained
 from dogs_cats.models.arithmetic import unit_length
-from dogs_cats.predictors.images import Images, KnownFeatures
+from dogs_cats.predictors.images import Images
 from dogs_cats.runs import run_records
 from dogs_cats.sources import label_sets
 from dogs_cats.training.job import Request
@@ -30,36 +30,36 @@ _MAY_SCORE_LOWER = (
 )
 
 
-def kept_together(request: Request, restart: bool, known: KnownFeatures) -> Request:
-    """With records whose groups and split keep related photos together.
+def kept_together(request: Request) -> Request:
+    """`request`, with records whose groups and split keep related photos together.
 
-    A run that has begun keeps what it found then. Features that are computed go into `known`.
+    A run that has already begun keeps the groups that it found then.
     """
     run, data, hosts = request.run, request.config.data, request.devices.hosts
-    has_begun = hosts.from_chief(lambda: not restart and run.config.exists())
+    has_begun = hosts.from_chief(lambda: not request.restart and run.config.exists())
     related = hosts.from_chief(lambda: run_records.related(run)) if has_begun else None
     if request.config.use_synthetic_data or (has_begun and not related):
         return request
     stored = open_records(request.records.folder) if data.fold is not None else request.records
-    related = related or _search(request, store.for_target(stored, data), known)
+    related = related or _search(request, store.for_target(stored, data))
     records = store.for_training(stored, data, related)
     for note in records.notes:
         messages.say(note)
     return replace(request, records=records)
 
 
-def _search(request: Request, records: Records, known: KnownFeatures) -> Related:
+def _search(request: Request, records: Records) -> Related:
     config, hosts = request.config, request.devices.hosts
-    if _has_telling_features(config, records):
-        features = _features(request, records, known)
+    if _has_pretrained_features(config, records):
+        features = _features(request, records)
         return hosts.from_chief(lambda: _found(records, config.data, features, seeks_bursts=True))
     return hosts.from_chief(
         lambda: _found(records, config.data, _colours(records), seeks_bursts=False)
     )
 
 
-def _has_telling_features(config: Config, records: Records) -> bool:
-    """To an untrained network, as by colours alone, independent photos look like bursts."""
+def _has_pretrained_features(config: Config, records: Records) -> bool:
+    """Bursts need them. To an untrained network, or by colour, unrelated photos look alike too."""
     first = config.model.options[0]
     is_pretrained = first.weights is not None and architecture(first.name).has_imagenet_weights
     look = records.identities("train")["look"]
@@ -69,16 +69,16 @@ def _has_telling_features(config: Config, records: Records) -> bool:
     return bool(is_pretrained and side >= _SMALLEST_VIEW)
 
 
-def _features(request: Request, records: Records, known: KnownFeatures) -> np.ndarray:
-    """Of the labelled images, as the first phase or the check of mirrors and crops needs them."""
+def _features(request: Request, records: Records) -> np.ndarray:
+    """The labelled images' features, in the view that the next step uses, so it can reuse them."""
     config, extractor, phase = request.config, request.extractor, request.config.phases[0]
     model, _ = pretrained.initial_model(config.model.options[0], records.classes, config.seed)
     model = model.with_head({})
-    splits = [Images.of_split(records, name, known) for name in ("train", "validation")]
-    views, frozen_format = (
-        [View(size=max(phase.image_size, _SMALLEST_VIEW), crop_fraction=None)],
-        None,
-    )
+    splits = [
+        Images.of_split(records, name, request.known_features) for name in ("train", "validation")
+    ]
+    views = [View(size=max(phase.image_size, _SMALLEST_VIEW), crop_fraction=None)]
+    frozen_format = None
     if phase.train == "head" and phase.views[0].size >= _SMALLEST_VIEW:
         views = list(phase.views)
         frozen_format = extractor.choose_frozen_format(
@@ -118,19 +118,16 @@ def _found(records: Records, data: Data, features: np.ndarray, seeks_bursts: boo
     looks = np.concatenate([records.identities(name)["look"] for name in ("train", "validation")])
     groups = joined(copies.pairs(features, labelled.read, looks))
     if count := len(set(before)) - len(set(groups)):
-        notes.append(
-            f"{count:,} of the photos are altered copies of others, such as mirrored or cropped "
-            "ones. Each is held out together with its original."
-        )
-    is_open = data.group_column != "none" and not any(row.group for row in labelled.rows)
+        notes.append(_copies_note(count))
+    groups_are_unknown = data.group_column != "none" and not any(row.group for row in labelled.rows)
     ours = len(records.splits["train"] if records.manifest.own_validation else labelled)
-    if is_open and not seeks_bursts:
+    if groups_are_unknown and not seeks_bursts:
         messages.say(
             f"Bursts of photos are found only by a pretrained model, in images of {_SMALLEST_VIEW} "
             "pixels or more. If several photos show one subject, "
             "state that with data.group_column or data.group_pattern."
         )
-    elif is_open:
+    elif groups_are_unknown:
         classes = records.task.strata(labelled.labels)
         if not records.task.has_confidence:  # a range of numbers would cut through a burst
             classes = np.zeros(len(labelled), int)
@@ -142,6 +139,18 @@ def _found(records: Records, data: Data, features: np.ndarray, seeks_bursts: boo
         return Related(records.digest)
     validation = _new_validation(records, data, groups)
     return Related(records.digest, groups.tolist(), validation, notes, doubts)
+
+
+def _copies_note(count: int) -> str:
+    if count == 1:
+        return (
+            "1 of the photos is an altered copy of another, such as a mirrored or cropped one. "
+            "It is held out together with its original."
+        )
+    return (
+        f"{count:,} of the photos are altered copies of others, such as mirrored or cropped "
+        "ones. Each is held out together with its original."
+    )
 
 
 def _burst_note(groups: np.ndarray, records: Records) -> str:
@@ -156,7 +165,7 @@ def _burst_note(groups: np.ndarray, records: Records) -> str:
 
 
 def _new_validation(records: Records, data: Data, groups: np.ndarray) -> list[int] | None:
-    """None if the split stands: it is the source's own, or it parts no group."""
+    """The rows of a new validation split, if ours has cut through a group. Otherwise None."""
     count, labelled = len(records.splits["train"]), records.labelled
     if records.manifest.own_validation or set(groups[:count]).isdisjoint(groups[count:]):
         return None

@@ -16,7 +16,8 @@ from dogs_cats.evaluation import by_group, evidence, headline, shortcuts
 from dogs_cats.evaluation.evidence import Evidence
 from dogs_cats.evaluation.headline import Scored
 from dogs_cats.evaluation.held_out import HeldOut
-from dogs_cats.evaluation.memory import Memory
+from dogs_cats.evaluation.memory import Memory, without_names
+from dogs_cats.evaluation.seen import Seen, marked
 from dogs_cats.evaluation.summary import SavedEvidence, Summary, Training
 from dogs_cats.kaggle import sample
 from dogs_cats.predictors import cascade, familiarity, recognising
@@ -24,13 +25,13 @@ from dogs_cats.predictors.cascade import RunPredictor
 from dogs_cats.predictors.familiarity import Familiarity
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.predictor import Predictor
-from dogs_cats.runs import outputs
+from dogs_cats.runs import memory_file, outputs
 from dogs_cats.runs.folder import FORMAT_VERSION, RunFolder
 from dogs_cats.runtime import doctor
 from dogs_cats.tasks import class_weights
 from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
-from dogs_cats.training import memorising, recalibrating, recovery
+from dogs_cats.training import hparams, recalibrating, recovery
 from dogs_cats.training.job import Request
 from dogs_cats.training.state import Candidate, RunState
 
@@ -91,7 +92,7 @@ def with_test(outcome: Outcome, request: Request) -> Outcome:
     if not widening:
         return outcome
     predictor = replace(outcome.predictor, task=task)  # type: ignore[type-var]
-    familiar = replace(outcome.familiar, fingerprint=predictor.watcher.fingerprint)
+    familiar = replace(outcome.familiar, fingerprint=predictor.feature_model.fingerprint)
     return replace(outcome, predictor=predictor, familiar=familiar, widening=widening)
 
 
@@ -108,19 +109,22 @@ def _tested(outcome: Outcome, request: Request) -> Outcome:
     return replace(outcome, tested=tested, fair_test=fair)
 
 
-def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
-    """Also saves the model."""
+def calibrate_and_save(request: Request, state: RunState) -> Outcome:
+    """Sets the best model's final calibration and thresholds, tests the model, and saves it."""
+    train = Images.of_split(request.records, "train", request.known_features)
     best, progress, records = state.best, state.progress, request.records
     assert best is not None
     by_phase = {
         each.phase: each.validation
         for each in [*sorted(state.history, key=lambda e: -e.validation.log_loss), best.evaluation]
     }
-    memory = memorising.of_phases(request, train, state)
+    memory = _memory(request, train, state)
     held_out = _held_out(records, state, best)
-    settle = _settled_by_group if records.task.pooling else _settled
-    predictor, held_out, validation_only = settle(best.predictor, held_out, memory, request)
-    memory = replace(memory, watcher=predictor.watcher.fingerprint)  # its features are the same
+    calibrate = _calibrated_by_group if records.task.pooling else _calibrated
+    predictor, held_out, validation_only = calibrate(best.predictor, held_out, memory, request)
+    memory = replace(
+        memory, watcher=predictor.feature_model.fingerprint
+    )  # its features are the same
     if validation_only:
         memory = replace(memory, validation_chose=True)
     record = recovery.training_record(state)
@@ -138,7 +142,7 @@ def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
         predictor,
         held_out,
         memory,
-        familiarity.fit(predictor.watcher, records, train, memory, request.extractor),
+        familiarity.fit(predictor.feature_model, records, train, memory, request.extractor),
         training,
         [],
         records.doubts,
@@ -151,10 +155,34 @@ def of_phases(request: Request, train: Images, state: RunState) -> Outcome:
     return replace(outcome, model_files=request.devices.hosts.from_chief(save))
 
 
-def _settled(
+def _memory(request: Request, train: Images, state: RunState) -> Memory:
+    """Which images the best model has learned from, and which it was chosen by."""
+    best, records, inherited = state.best, request.records, state.inherited or Seen()
+    assert best is not None
+    model, extractor = best.predictor.feature_model, request.extractor
+    validation = Images.of_split(records, "validation")
+    learned, held_out = without_names(
+        recognising.described(records.identities("train"), train, model, extractor),
+        recognising.described(records.identities("validation"), validation, model, extractor),
+    )
+    return Memory(
+        marked(learned, inherited),
+        marked(held_out, Seen(learned) | inherited),
+        inherited,
+        validation_chose=len(state.history) > 1 or not best.evaluation.cross_validation,
+        in_backbone=best.evaluation.step > 0,
+        watcher=model.fingerprint,
+    )
+
+
+def _calibrated(
     predictor: RunPredictor, held_out: HeldOut, memory: Memory, request: Request
 ) -> tuple[RunPredictor, HeldOut, bool]:
-    """The model as its evidence sets it, its predictions, and whether that is validation alone."""
+    """The final model, its held-out predictions, and whether validation alone calibrated it.
+
+    The phases have calibrated it already. That is redone if the source's own validation images
+    contradict cross-validation.
+    """
     records, hosts = request.records, request.devices.hosts
     is_own = records.manifest.own_validation
     validation, crossed = _fair_parts(held_out, memory, records.doubts, is_own)
@@ -174,10 +202,10 @@ def _settled(
     return replace(predictor, task=task), held_out, validation_only
 
 
-def _settled_by_group(
+def _calibrated_by_group(
     predictor: RunPredictor, photos: HeldOut, memory: Memory, request: Request
 ) -> tuple[RunPredictor, HeldOut, bool]:
-    """As `_settled`. The pooling is calibrated, so the photos' own calibration can stay."""
+    """As `_calibrated`. The pooling is calibrated, so the photos' own calibration can stay."""
     records, is_own = request.records, request.records.manifest.own_validation
 
     def on_chief() -> tuple[Task, HeldOut, bool]:
@@ -239,7 +267,7 @@ def _save_model(predictor: RunPredictor, record: dict[str, Any], run: RunFolder)
 
 
 def scored(request: Request, outcome: Outcome) -> dict[str, Scored]:
-    """By split. A task that was tuned on some images decides on those as if it were not."""
+    """What to score, by split. Images that set the task's thresholds are scored without them."""
     task, (validation, crossed) = outcome.predictor.task, outcome.fair_parts
     tested = outcome.fair_test
     if tested is None:
@@ -254,7 +282,10 @@ def scored(request: Request, outcome: Outcome) -> dict[str, Scored]:
 
 
 def _beats_prior(outcome: Outcome, lead: HeldOut, request: Request) -> bool:
-    """Clearly so on the headline's images. Where those are few, the others may make it clear."""
+    """Whether the model clearly beats guessing on `lead`, the images behind the headline.
+
+    If those are few, it is enough to beat guessing there, and clearly on all held-out images.
+    """
     records, task, fair = request.records, request.records.task, outcome.fair
     taught, weights = records.splits["train"].labels, _class_weights(request)
     if task.pooling:
@@ -286,8 +317,37 @@ def _saved_evidence(outcome: Outcome, lead: dict[str, Any] | None) -> SavedEvide
     }
 
 
+def unscored_summary(request: Request, training: Training, task: Task) -> Summary:
+    """Every key of `summary.json`, with no scores, advice or files yet."""
+    return {
+        "format_version": FORMAT_VERSION,
+        **training,
+        "classes": list(request.records.classes),
+        "metric": task.judged_by,
+        "thresholds": task.saved()["thresholds"],
+        "task": task.saved().get("task"),
+        "images": {name: len(split) for name, split in request.records.splits.items()},
+        "validation": None,
+        "cross_validation": None,
+        "test": None,
+        "beats_prior": False,
+        "engine": request.config.engine,
+        "device": request.devices.description,
+        "versions": doctor.versions(),
+        "seconds": round(time.monotonic() - request.started, 1),
+        "headline": None,
+        "no_headline": None,
+        "evidence": {"own_validation": False, "validation_only": False, "doubts": []},
+        "advice": [],
+        "competition": False,
+        "files": [],
+        "file_sizes": {},
+        "table_checksums": {},
+    }
+
+
 def summarize(request: Request, outcome: Outcome) -> Summary:
-    """All but the advice and the files."""
+    """The summary with its scores, but without the advice and the list of files."""
     records, task, parts = request.records, outcome.predictor.task, scored(request, outcome)
     scores = {key: part.scores().saved() for key, part in parts.items() if part.can_be_scored}
     crossed = scores.get("out_of_fold") or scores.get("cross_validation")
@@ -295,32 +355,16 @@ def summarize(request: Request, outcome: Outcome) -> Summary:
     lead, no_lead = (None, found) if isinstance(found, str) else (found, None)
     for doubt in lead["doubts"] if lead else [str(no_lead)]:
         messages.warn(doubt)
-    summary: Summary = {
-        "format_version": FORMAT_VERSION,
-        **outcome.training,
-        "classes": list(records.classes),
-        "metric": task.judged_by,
-        "thresholds": task.saved()["thresholds"],
-        "task": task.saved().get("task"),
-        "images": {name: len(split) for name, split in records.splits.items()},
+    beats_prior = bool(lead and _beats_prior(outcome, parts[lead["split"]].predictions, request))
+    summary = unscored_summary(request, outcome.training, task) | {
         "validation": scores.get("validation") if records.splits["validation"] else crossed,
         "cross_validation": scores.get("cross_validation"),
         "test": scores.get("test"),
-        "beats_prior": bool(
-            lead and _beats_prior(outcome, parts[lead["split"]].predictions, request)
-        ),
-        "engine": request.config.engine,
-        "device": request.devices.description,
-        "versions": doctor.versions(),
-        "seconds": round(time.monotonic() - request.started, 1),
+        "beats_prior": beats_prior,
         "headline": lead,
         "no_headline": no_lead,
         "evidence": _saved_evidence(outcome, lead),
-        "advice": [],
         "competition": sample.is_competition(records),
-        "files": [],
-        "file_sizes": {},
-        "table_checksums": {},
     }
     return summary | {"out_of_fold": crossed} if request.fold_numbers else summary
 
@@ -329,7 +373,10 @@ def write_held_out(outcome: Outcome, run: RunFolder, reviewed: frozenset[str]) -
     """Returns the files that the outcome is in. The `reviewed` images are the last suspects."""
     outcome.held_out.save(run.held_out, outcome.fair_test)
     outcome.familiar.save(run.familiar)
-    remembered = memorising.write(outcome.memory, outcome.reported, run)
+    # A k-fold run has no memory but those of its folds.
+    remembered = (
+        [] if run.folds else [memory_file.write(outcome.memory, run.model, outcome.reported)]
+    )
     heading: tuple[str, ...] = ("file", "label", "predicted", "probability")
     held_out = outcome.held_out
     ranked: list[Any] = held_out.suspects(outcome.predictor.task)
@@ -341,8 +388,10 @@ def write_held_out(outcome: Outcome, run: RunFolder, reviewed: frozenset[str]) -
     return [*outcome.model_files, run.held_out, run.familiar, *remembered, run.suspects]
 
 
-def write_summary(run: RunFolder, summary: Summary, written: list[Path]) -> Summary:
-    """Last of all, since its presence says that the others are whole."""
-    summary = outputs.listing(run, summary, written)
+def write_summary(request: Request, summary: Summary, written: list[Path]) -> Summary:
+    """Call it last, after the report: `summary.json` says that the other files are complete."""
+    run = request.run
+    hparams.write(run, request.config, summary)
+    summary = outputs.listing(run, summary, [*written, run.report])
     files.write_json(run.summary, summary)
     return summary

@@ -22,7 +22,7 @@ from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.kaggle import forms
 from dogs_cats.models import foreign, phrases, pretrained, published
-from dogs_cats.predictors.folds import Folds
+from dogs_cats.predictors.blend import FoldBlend
 from dogs_cats.runs import comparing, outputs, reading, remembering, run_records
 from dogs_cats.runs.folder import RunFolder
 from dogs_cats.sources.files import locations
@@ -34,7 +34,7 @@ from dogs_cats.training.state import RunState
 
 
 def as_begun(config: Config, run: RunFolder) -> Config:
-    """With its unset keys as `run` has them. UserError if that holds work with other settings."""
+    """`config`, with unset keys taken from `run`. Raises UserError if the run has other settings."""
     if saved := run.saved_config():
         config = defaults.as_saved(config, saved)
         has_steps = any(phase.train != "head" for phase in saved.phases)
@@ -68,7 +68,7 @@ def whole_results(config: Config, run: RunFolder) -> Summary | None:
     try:
         summary, saved = run.read_summary(), run.read_config()
         if run.folds:
-            Folds.load(run)
+            FoldBlend.load(run)
         whole = not any(outputs.faulty(each, each.read_summary()) for each in [run, *run.folds])
     except UserError:
         return None
@@ -99,7 +99,7 @@ def up_to_date(config: Config, run: RunFolder, writes: bool) -> Summary | None:
 
 
 def newly_available(config: Config, run: RunFolder) -> str | None:
-    """What the search of the finished `run` had to do without, if it can be downloaded today."""
+    """The name of a model that the finished `run` could not download, if it downloads today."""
     summaries = [each.read_summary() for each in run.folds or [run]]
     trials = (trial for each in summaries for trial in (each.get("choice") or {}).get("trials", ()))
     missed = {trial["model"] for trial in trials if trial["verdict"] == NOT_DOWNLOADED}
@@ -150,13 +150,13 @@ def check_decisions_apply(run: RunFolder, given: Data, records: Records) -> None
     )
 
 
-def open_run(request: Request, restart: bool) -> tuple[RunState | None, bool]:
-    """The state to go on from, and whether that is a saved one. Folds have each their own.
+def open_run(request: Request) -> tuple[RunState | None, bool]:
+    """The state to go on from, and whether it was resumed. A k-fold run has no state of its own.
 
-    The folder changes only once nothing more can be refused.
+    The run folder is changed only after every check has passed.
     """
     opening = _open_folds if request.fold_numbers else _open_phases
-    given = (request.config, request.run, request.records, restart)
+    given = (request.config, request.run, request.records, request.restart)
     return request.devices.hosts.from_chief(lambda: opening(*given))
 
 

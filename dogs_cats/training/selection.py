@@ -16,7 +16,11 @@ _FOLDS = 5
 
 
 def consider(new: Candidate, state: RunState, records: Records) -> None:
-    """Makes `new` the run's best if it is better, and likewise for each fold of the validation."""
+    """Makes `new` the run's best model, if it is better.
+
+    Each fold of the validation images also keeps a best model, chosen by the other folds. The
+    reported score uses those, so it does not gain from the luck of picking the best epoch.
+    """
     kept, labels = state.best, records.splits["validation"].labels
     if kept is None:
         state.best, state.reported = new, new.predictions
@@ -30,7 +34,11 @@ def consider(new: Candidate, state: RunState, records: Records) -> None:
 
 
 def between_heads(new: np.ndarray, state: RunState, records: Records) -> np.ndarray:
-    """The out-of-fold predictions to report, given a new head's, where those choose the phase."""
+    """The out-of-fold predictions to report, after a `head` phase has made the predictions `new`.
+
+    With no validation images, cross-validation chooses between the phases. Each fold is then
+    reported with the phase that the other folds prefer.
+    """
     if state.out_of_fold is None or records.splits["validation"]:
         return new
     train = records.splits["train"]
@@ -48,14 +56,14 @@ def _won(
 ) -> Selection[Losses]:
     """Updates `state.fold_bests`. `held_out` is True for each image whose fold's best is `new`."""
     images = records.splits[split]
-    strata, judges = records.task.strata(images.labels), suggestions.judges(images)
+    strata, can_choose = records.task.strata(images.labels), suggestions.can_choose(images)
     folds = Folds.stratified(images.names, strata, records.groups(split), _FOLDS, seed=0)
     fold_bests = dict(enumerate(state.fold_bests))
 
     def choose(among: np.ndarray) -> Losses:
         left_out = folds.numbers[~among]
         kept = fold_bests.get(left_out[0], best) if len(left_out) else best
-        among = among & judges if (among & judges).any() else judges
+        among = among & can_choose if (among & can_choose).any() else can_choose
         return new if _is_better(new, kept, among) else kept
 
     won = select(folds, choose, lambda chosen, own: np.full(own.sum(), chosen is new))
@@ -65,8 +73,12 @@ def _won(
 
 def _losses(candidate: Candidate, records: Records) -> Losses:
     task, split = candidate.predictor.task, records.splits["validation"]
-    labels, groups, judges = split.labels, records.groups("validation"), suggestions.judges(split)
-    recalibrated = calibration.calibrate(candidate.logits, labels, task, groups, usable=judges)
+    labels, groups, can_choose = (
+        split.labels,
+        records.groups("validation"),
+        suggestions.can_choose(split),
+    )
+    recalibrated = calibration.calibrate(candidate.logits, labels, task, groups, usable=can_choose)
     both = candidate.predictions, recalibrated.held_out
     is_head = bool(candidate.evaluation.cross_validation)
     return Losses(is_head, *(by_group.losses(task, each, labels, split.subjects) for each in both))

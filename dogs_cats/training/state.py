@@ -103,7 +103,7 @@ class RunState:
     fold_bests: list[Losses] = field(default_factory=list)
     """For each fold of the images that choose, the best by the other folds. Empty means `best`."""
     reported: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Probabilities for the validation images, each from its fold's best."""
+    """Probabilities for the validation images, each from the model that the other folds chose."""
 
     def began_with(self, records: Records, split: str) -> bool:
         """Whether the starting weights may have learned from images of that split."""

@@ -14,21 +14,21 @@ def are_accepted(split: Split) -> np.ndarray:
     return np.array([row.accepted for row in split.rows], bool)
 
 
-def judges(split: Split) -> np.ndarray:
-    """The images that may choose: those that a person labelled, or all if there are none."""
+def can_choose(split: Split) -> np.ndarray:
+    """A mask of the images that may choose a model: those a person labelled, or else all."""
     accepted = are_accepted(split)
     return accepted if accepted.all() else ~accepted
 
 
-def teachers(accepted: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """The images to cross-validate on. A person's labels must be in two folds to do that alone."""
+def can_teach(accepted: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """A mask of the images to cross-validate on: those a person labelled, if they span two folds."""
     return ~accepted if len(np.unique(folds[~accepted])) > 1 else np.ones(len(folds), bool)
 
 
 def left_out(records: Records) -> Records:
-    """With only the training images that may teach a model which validation images will score."""
+    """`records`, without the training images whose labels are accepted suggestions."""
     train = records.splits["train"]
     if not (accepted := are_accepted(train)).any():
         return records
-    rows = np.flatnonzero(teachers(accepted, np.array(records.groups("train"))))
+    rows = np.flatnonzero(can_teach(accepted, np.array(records.groups("train"))))
     return replace(records, splits=records.splits | {"train": train.take(rows.tolist())})

@@ -16,11 +16,10 @@ from dogs_cats.inference.exports import litert, saved_model
 from dogs_cats.inference.exports.whole_run import Options, WholeRun
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
-from dogs_cats.predictors.blend import Blend
+from dogs_cats.predictors.blend import Blend, FoldBlend
 from dogs_cats.predictors.cascade import Cascade, Gate
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.clusters import Clusters
-from dogs_cats.predictors.folds import Folds
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.joined import Joined
 from dogs_cats.predictors.loading import start_extractor
@@ -61,7 +60,7 @@ def cascade(task, extractor, seed):
 
 def abstaining(predictor, extractor):
     """With each reason for some of `IMAGES`, and each image's reason."""
-    task, features = predictor.task, predictor.watcher.features(IMAGES, extractor)
+    task, features = predictor.task, predictor.feature_model.features(IMAGES, extractor)
     centres = features[:8].reshape(2, 4, -1).mean(axis=1).astype(np.float16)
     clusters = Clusters(centres, np.ones(2, "f"), np.eye(2, features.shape[1], dtype=np.float16))
     predicted = predictor.probabilities(IMAGES, extractor)
@@ -91,7 +90,7 @@ def output_names(path):
     ids=["savedmodel", "litert"],
 )
 def test_folds_of_cascades_in_a_blend_answer_as_the_run_does(module, task, extractor, tmp_path):
-    folds = Folds((cascade(task, extractor, 1), cascade(task, extractor, 2)), 1.0, task)
+    folds = FoldBlend((cascade(task, extractor, 1), cascade(task, extractor, 2)), 1.0, task)
     joined = Joined(tuple(head(task, extractor, n, head_seed=4) for n in (0, 2)), 0.8, task)
     blend = Blend((folds, head(task, extractor, head_seed=3), joined), 1.7, task)
     whole, reasons = abstaining(blend, extractor)
@@ -100,7 +99,7 @@ def test_folds_of_cascades_in_a_blend_answer_as_the_run_does(module, task, extra
     np.testing.assert_allclose(found["probabilities"], wanted, atol=3e-3)
     assert found["classes"].tolist() == task.decide(wanted).tolist()
     assert found["abstained"].tolist() == reasons.tolist() and set(reasons) == {0, 1, 2}
-    features = blend.watcher.features(IMAGES, extractor)
+    features = blend.feature_model.features(IMAGES, extractor)
     np.testing.assert_allclose(found["features"], features, atol=1e-4)
     if module is litert:
         assert output_names(tmp_path / "m") == ["probabilities", "classes", "abstained", "features"]
@@ -132,7 +131,7 @@ class Counting:
 def test_each_backbone_runs_once_and_the_large_one_only_where_a_fold_needs_it(extractor):
     task = OneLabel(THREE)
     members, backend = tuple(cascade(task, extractor, n) for n in (1, 2)), Counting(extractor)
-    WholeRun(Folds(members, 1.0, task)).outputs(backend, np.arange(16))
+    WholeRun(FoldBlend(members, 1.0, task)).outputs(backend, np.arange(16))
     unsure = [m.gate.unsure(m.small.logits(IMAGES, extractor), m.small) for m in members]
     assert backend.computed == [list(range(16)), np.union1d(*unsure).tolist()]
     assert len(backend.computed[1]) < 16

@@ -19,10 +19,10 @@ from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
 from dogs_cats.models.onnx.ops import Ops
 from dogs_cats.predictors import clusters
+from dogs_cats.predictors.blend import FoldBlend
 from dogs_cats.predictors.cascade import Cascade, Gate
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.extractor import Extractor
-from dogs_cats.predictors.folds import Folds
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.joined import Joined
 from dogs_cats.runtime import devices
@@ -88,7 +88,7 @@ def test_a_file_gives_what_its_run_does(kind, size, cascade, extractor, tmp_path
         "cascade": cascade,
         "pair": replace(cascade, gate=Gate(-1.0, 0.4, 0.9)),
         "joined": Joined((cascade.small, cascade.main, other.small), 0.7, TASK),
-        "folds": Folds((cascade, other), 1.0, TASK),
+        "folds": FoldBlend((cascade, other), 1.0, TASK),
     }[kind]
     session = session_of(WholeRun(predictor), tmp_path / "m", size=size)
     wanted = predictor.probabilities(IMAGES, extractor)
@@ -113,7 +113,7 @@ def test_folds_of_every_task_give_its_outputs(task, cascade, extractor, tmp_path
         }
         return replace(each, model=each.model.with_head(head), task=task)
 
-    folds = Folds((for_task(cascade.small), for_task(cascade.main)), 1.0, task)
+    folds = FoldBlend((for_task(cascade.small), for_task(cascade.main)), 1.0, task)
     session = session_of(WholeRun(folds), tmp_path / "m")
     assert session.get_outputs()[0].name == task.prediction_key
     wanted = task.outputs(folds.probabilities(IMAGES, extractor))

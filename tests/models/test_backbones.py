@@ -15,11 +15,11 @@ from dogs_cats import UserError, load_run
 from dogs_cats.config import ModelChoice, architectures
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.family import Family
-from dogs_cats.models.kit import Ending
+from dogs_cats.models.kit import BackboneOutputs
 from dogs_cats.models.model import Model, initial_weights, weight_shapes
 from dogs_cats.models.network import Network
+from dogs_cats.models.preprocessing import with_preprocessing
 from dogs_cats.models.pretrained import initial_model, weights_file
-from dogs_cats.models.published import with_preprocessing
 from dogs_cats.predictors.classifier import Classifier
 
 NAME, MEAN, DEVIATION = "cifar_resnet8", (0.5, 0.25, 0.75), (0.5, 1.0, 0.125)
@@ -206,7 +206,7 @@ def test_a_new_architecture_is_one_module_and_one_row(train, tmp_path, monkeypat
             x = kit.relu(kit.conv(x, "first", 4, 3, 2, "first_norm"))
             kit.stage = "stage1"
             x = kit.relu(kit.conv(x, "second", 8, 3, 1, None))
-            return Ending([x], [[kit.mean(x)]])
+            return BackboneOutputs([x], [[kit.mean(x)]])
 
     monkeypatch.setitem(sys.modules, "two_layers", SimpleNamespace(FAMILY=TwoLayers))
     row = architectures.Architecture("mine", "mine", "two_layers", stages=("stage1",))

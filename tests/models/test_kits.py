@@ -12,7 +12,7 @@ from helpers import python
 from dogs_cats.config import architectures
 from dogs_cats.models.backbone import Backbone
 from dogs_cats.models.family import Family, family_of
-from dogs_cats.models.kit import Ending
+from dogs_cats.models.kit import BackboneOutputs
 from dogs_cats.models.model import Model, weight_shapes
 from dogs_cats.models.network import Network
 from dogs_cats.models.onnx import backbone
@@ -37,7 +37,9 @@ class PooledTransformer(Family):
         x = kit.add(kit.dense(y, "blocks.0.attn.proj", 16), x)
         x = kit.layer_norm(with_mlp(x, "blocks.0.norm2", "blocks.0.mlp"), "norm", 1e-6)
         pooled = kit.dense(kit.attention_pool(x, "attn_pool", 2), "attn_pool.proj", 16)
-        return Ending([kit.as_map(x)], [[with_mlp(pooled, "attn_pool.norm", "attn_pool.mlp")]])
+        return BackboneOutputs(
+            [kit.as_map(x)], [[with_mlp(pooled, "attn_pool.norm", "attn_pool.mlp")]]
+        )
 
 
 @pytest.fixture

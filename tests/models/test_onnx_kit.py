@@ -7,7 +7,7 @@ import pytest
 
 from dogs_cats.config import ModelChoice
 from dogs_cats.models.arithmetic import unit_length
-from dogs_cats.models.kit import Ending
+from dogs_cats.models.kit import BackboneOutputs
 from dogs_cats.models.onnx import backbone, drawn_scenes
 from dogs_cats.models.onnx.builder import Builder
 from dogs_cats.models.onnx.layers import OnnxKit
@@ -94,7 +94,7 @@ def test_attention_pooling_of_tokens_without_a_class_token():
     def ending(kit, x):
         tokens = kit.embed(x, width, 1, 2, class_token=False)
         pooled = kit.gelu(kit.attention_pool(tokens, "pool", heads), tanh=True)
-        return Ending([kit.as_map(tokens)], [[pooled]])
+        return BackboneOutputs([kit.as_map(tokens)], [[pooled]])
 
     graph, images = Builder(), random.standard_normal((3, 3, 2, 2), np.float32)
     design = SimpleNamespace(ending=ending, family=SimpleNamespace(int8_layers="linear"))

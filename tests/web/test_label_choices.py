@@ -12,7 +12,7 @@ from dogs_cats.config import Phase
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.sources.user_tables import Decision
 from dogs_cats.web.label import checks, choosing, suggesting
-from dogs_cats.web.label.book import Change, Standing
+from dogs_cats.web.label.book import Change, LabelState
 from dogs_cats.web.label.features import Features
 from dogs_cats.web.label.views import Views
 
@@ -20,13 +20,15 @@ from dogs_cats.web.label.views import Views
 def views_of(vectors, labels, kinds=None):
     count, known = len(vectors), np.ones(len(vectors), bool)
     kinds = dict.fromkeys(labels, "labelled") | (kinds or {})
-    now = Standing(
+    now = LabelState(
         {},
         [labels.get(row) for row in range(count)],
         [kinds.get(row, "") for row in range(count)],
         ("a", "b"),
     )
-    fit = suggesting.fit(vectors, known, now.vouched, list(now.vouched), Phase(c_values=(10.0,)))
+    fit = suggesting.fit(
+        vectors, known, now.trusted_labels, list(now.trusted_labels), Phase(c_values=(10.0,))
+    )
     return Views(now, np.arange(count), Features("", vectors, known, {}, {}, {}), fit, None, 0)
 
 

@@ -61,7 +61,7 @@ def export(
     samples = agreement.samples(run._folders[0], with_originals=kind == "savedmodel")
 
     def fitted(encoded: bytes) -> bytes:
-        fraction = whole.predictor.watcher.views[0].crop_fraction
+        fraction = whole.predictor.feature_model.views[0].crop_fraction
         return agreement.squared(encoded, options.size, fraction) if options.size else encoded
 
     if options.size:
@@ -258,6 +258,8 @@ def _abstaining_line(
     whole: WholeRun, abstained: np.ndarray, images: Images, extractor: Extractor
 ) -> str:
     predicted = whole.predictor.probabilities(images, extractor)
-    wanted = whole.abstained(predicted, whole.predictor.watcher.features(images, extractor), np)
+    wanted = whole.abstained(
+        predicted, whole.predictor.feature_model.features(images, extractor), np
+    )
     line = f"It answers or abstains as the run does on {np.mean(abstained == wanted):.1%} of them."
     return line if whole.clusters else f"{line} It cannot mark unfamiliar photos."

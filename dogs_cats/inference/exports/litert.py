@@ -25,7 +25,7 @@ def write(whole: WholeRun, path: Path, options: Options) -> None:
     signature.outputs.sort(key=lambda output: names.index(output.name.decode()))
     main.outputs = [output.tensorIndex for output in signature.outputs]
     # A caller who does not resize the input finds it at the run's size, and not at one pixel.
-    side = options.size or whole.predictor.watcher.views[0].size
+    side = options.size or whole.predictor.feature_model.views[0].size
     main.tensors[main.inputs[0]].shape = np.array([1, side, side, 3], np.int32)
     if options.int8:
         litert_int8.shrink(model, whole)

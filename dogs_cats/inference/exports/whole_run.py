@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from dogs_cats.data.centre_crop import Crop
 from dogs_cats.evaluation import calibration
 from dogs_cats.inference.exports import pooling_recipe
-from dogs_cats.predictors.blend import Blend
+from dogs_cats.predictors.blend import Blend, classifiers_of
 from dogs_cats.predictors.cascade import Cascade, RunPredictor
 from dogs_cats.predictors.classifier import Classifier
 from dogs_cats.predictors.clusters import Clusters
@@ -85,9 +85,7 @@ class WholeRun:
     @property
     def classifiers(self) -> list[Classifier]:
         """Every model in it. The first sees every image."""
-        found = [self.predictor.watcher]
-        for member in _members(self.predictor):
-            found += _classifiers(member)
+        found = [self.predictor.feature_model, *classifiers_of(self.predictor)]
         return list({id(each): each for each in found}.values())
 
     @property
@@ -111,7 +109,7 @@ class WholeRun:
     @property
     def facts(self) -> dict[str, Any]:
         """What a file says of itself, in values that JSON can hold."""
-        view = self.predictor.watcher.views[0]
+        view = self.predictor.feature_model.views[0]
         found = {
             "class_names": self.task.classes,
             "size": view.size,
@@ -141,7 +139,7 @@ class WholeRun:
             }
         graph = _Graph(backend, images, list(_members(self.predictor)))
         predicted = graph.probabilities(self.predictor)
-        features = graph.features[_reading(self.predictor.watcher)]
+        features = graph.features[_feature_key(self.predictor.feature_model)]
         own = self.task.outputs(predicted, backend.ops)
         first = {self.task.prediction_key: own[self.task.prediction_key]}
         abstained = self.abstained(predicted, features, backend.ops)
@@ -164,16 +162,17 @@ class _Graph:
         self._backend, self._ops = backend, backend.ops
         for_all: list[Classifier] = []
         for member in members:
-            for_all += _classifiers(member)[:1] if _is_gated(member) else _classifiers(member)
+            classifiers = classifiers_of(member)
+            for_all += classifiers[:1] if _is_gated(member) else classifiers
         self.features = self._computed(for_all, images)
 
         waiting: dict[object, list[Cascade]] = {}
         for member in members:
-            if isinstance(member, Cascade) and _reading(member.main) not in self.features:
-                waiting.setdefault(_reading(member.main), []).append(member)
-        for reading, cascades in waiting.items():
+            if isinstance(member, Cascade) and _feature_key(member.main) not in self.features:
+                waiting.setdefault(_feature_key(member.main), []).append(member)
+        for feature_key, cascades in waiting.items():
             large = cascades[0].main
-            self.features[reading] = backend.on_rows(
+            self.features[feature_key] = backend.on_rows(
                 reduce(or_, map(self._is_unsure, cascades)),
                 images,
                 partial(self._computed_for, large),
@@ -184,7 +183,7 @@ class _Graph:
         crops: dict[Crop, Any] = {}
         by_view: dict[object, Any] = {}
         merged: dict[object, Any] = {}
-        for reading, classifier in {_reading(each): each for each in classifiers}.items():
+        for feature_key, classifier in {_feature_key(each): each for each in classifiers}.items():
             views = []
             for view in classifier.views:
                 crop = Crop(view.size, view.crop_fraction, classifier.frozen_format is not None)
@@ -196,14 +195,14 @@ class _Graph:
                         classifier, crops[crop], view.size, view.flip
                     )
                 views.append(by_view[key])
-            merged[reading] = classifier.model.merge_views(views, self._ops)
+            merged[feature_key] = classifier.model.merge_views(views, self._ops)
         return merged
 
     def _computed_for(self, classifier: Classifier, images: Any) -> Any:
-        return self._computed([classifier], images)[_reading(classifier)]
+        return self._computed([classifier], images)[_feature_key(classifier)]
 
     def _logits(self, classifier: Classifier) -> Any:
-        return classifier.model.logits(self.features[_reading(classifier)], self._ops)
+        return classifier.model.logits(self.features[_feature_key(classifier)], self._ops)
 
     def _is_unsure(self, cascade: Cascade) -> Any:
         return cascade.gate.is_unsure(self._logits(cascade.small), cascade.small, self._ops)
@@ -215,7 +214,7 @@ class _Graph:
         if isinstance(predictor, Joined):
             return predictor.of_logits(list(map(self._logits, predictor.parts)), ops)
         if not isinstance(predictor, Cascade):
-            return predictor.main.of_features(self.features[_reading(predictor.main)], ops)
+            return predictor.main.of_features(self.features[_feature_key(predictor.main)], ops)
         small, large = self._logits(predictor.small), self._logits(predictor.main)
         both = predictor.gate.probabilities(small, large, predictor.task, ops)
         if not _is_gated(predictor):
@@ -224,7 +223,7 @@ class _Graph:
         return ops.where(self._is_unsure(predictor)[:, None], both, alone)
 
 
-def _reading(head: Classifier) -> tuple[object, ...]:
+def _feature_key(head: Classifier) -> tuple[object, ...]:
     """Equal for classifiers whose heads read the same features."""
     return head.model.backbone_digest, head.model.unit_features, head.views, head.frozen_format
 
@@ -235,13 +234,6 @@ def _members(predictor: Predictor) -> Iterator[RunPredictor]:
             yield from _members(member)
     else:
         yield predictor if isinstance(predictor, Cascade | Joined) else predictor.main
-
-
-def _classifiers(member: RunPredictor) -> list[Classifier]:
-    """The first sees every image."""
-    if isinstance(member, Cascade):
-        return [member.small, member.main]
-    return list(member.parts) if isinstance(member, Joined) else [member]
 
 
 def _is_gated(member: RunPredictor) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from dogs_cats.config.architectures import STAGES
 from dogs_cats.models.family import Arrays, Family, Published
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 _WIDTHS, _BLOCKS = (96, 192, 384, 768), (3, 3, 9, 3)
 _EPSILON = 1e-6
@@ -15,7 +15,7 @@ class ConvNeXt(Family):
     int8_layers = "linear"
     pixels_per_step = 18
 
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         x = kit.layer_norm(kit.patchify(x, "stem.0", _WIDTHS[0], 4), "stem.1", _EPSILON)
         for index, (width, count) in enumerate(zip(_WIDTHS, _BLOCKS, strict=True)):
             kit.stage = STAGES[index]
@@ -25,7 +25,7 @@ class ConvNeXt(Family):
             for number in range(count):
                 x = _block(kit, x, f"stages.{index}.blocks.{number}", width)
         features = kit.layer_norm(kit.mean(x), "head.norm", _EPSILON)
-        return Ending([kit.layer_norm(x, "head.norm", _EPSILON)], [[features]])
+        return BackboneOutputs([kit.layer_norm(x, "head.norm", _EPSILON)], [[features]])
 
     def from_published(self, stored: Arrays) -> Arrays:
         return {name: array for name, array in stored.items() if not name.startswith("head.fc.")}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dogs_cats.models.family import Family
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 # For each stage's modules, the widths of: 1x1, two 1x1 and 3x3 pairs, the pool's 1x1.
 _MODULES = {
@@ -20,7 +20,7 @@ _MODULES = {
 
 
 class Inception(Family):
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         """TF-slim's form: BatchNorm throughout, 3x3 in place of 5x5, no auxiliary heads."""
 
         def unit(x: Any, name: str, width: int, size: int, stride: int = 1) -> Any:
@@ -42,7 +42,7 @@ class Inception(Family):
                         unit(kit.pool(x, 3, 1), f"{branch}4.1", pooled, 1),
                     ]
                 )
-        return Ending([x], [[kit.mean(x)]])
+        return BackboneOutputs([x], [[kit.mean(x)]])
 
 
 FAMILY = Inception

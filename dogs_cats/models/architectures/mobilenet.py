@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dogs_cats.models.family import Arrays, Family, Published
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 # Of each group of blocks: its stage, stride, kernel size and output width, and for each block the
 # width that it expands to and the width of its squeeze-and-excitation, if it has one.
@@ -30,7 +30,7 @@ class MobileNet(Family):
     int8_layers = None
     cell_centre = 0.0
 
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         x = kit.hard_swish(kit.conv(x, "conv_stem", 16, 3, 2, "bn1"))
         y = kit.relu(kit.conv(x, "blocks.0.0.conv_dw", 16, 3, 1, "blocks.0.0.bn1", depthwise=True))
         x = kit.add(kit.conv(y, "blocks.0.0.conv_pw", 16, 1, 1, "blocks.0.0.bn2"), x)
@@ -45,7 +45,7 @@ class MobileNet(Family):
             ends.append(x)
         x = kit.hard_swish(kit.conv(x, "blocks.6.0.conv", 960, 1, 1, "blocks.6.0.bn1"))
         last = kit.mean(x)
-        return Ending([x], [[last], [kit.mean(end, _EARLIER_FACTOR) for end in ends[2:]]])
+        return BackboneOutputs([x], [[last], [kit.mean(end, _EARLIER_FACTOR) for end in ends[2:]]])
 
     def from_published(self, stored: Arrays) -> Arrays:
         """timm's convolutions of means are `dense` layers here."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from dogs_cats.config.architectures import STAGES
 from dogs_cats.models.family import Family, Published
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 _BLOCKS = {
     18: (2, 2, 2, 2),
@@ -37,7 +37,7 @@ class ResNet(Family):
             self.published = Published(f"timm/{name}.a1_in1k", _REVISIONS[name])
             self.tunes_quickly = True
 
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         name = self.name
         cifar, v2 = name.startswith("cifar_"), name.endswith("_v2")
         depth = int(name.removesuffix("_v2").rpartition("resnet")[2])
@@ -65,7 +65,7 @@ class ResNet(Family):
                 channels = convs[-1][0]
         if v2:
             x = kit.relu(kit.norm(x, "norm"))
-        return Ending([x], [[kit.mean(x)]])
+        return BackboneOutputs([x], [[kit.mean(x)]])
 
 
 def _block_v1(

@@ -10,7 +10,7 @@ import numpy as np
 
 from dogs_cats.config.architectures import STAGES, architecture
 from dogs_cats.models.family import Arrays, Family, Published
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 PUBLISHED = Published(
     "google/siglip2-base-patch16-224",
@@ -41,7 +41,7 @@ class Siglip(Family):
     mean = deviation = (0.5, 0.5, 0.5)
     int8_layers = "linear"
 
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         x = kit.embed(x, WIDTH, architecture(self.name).patch_size, _GRID, class_token=False)
         blocks = DEPTH // len(STAGES)
         for index, stage in enumerate(STAGES):
@@ -51,7 +51,7 @@ class Siglip(Family):
         x = kit.layer_norm(x, "norm", EPSILON)
         pooled = kit.dense(kit.attention_pool(x, "attn_pool", HEADS), "attn_pool.proj", WIDTH)
         features = _plus_mlp(kit, pooled, "attn_pool.norm", "attn_pool.mlp")
-        return Ending([kit.as_map(x)], [[features]])
+        return BackboneOutputs([kit.as_map(x)], [[features]])
 
     def learning_rate(self, pretrained: bool, freeze_batch_norm: bool) -> float:
         return 1e-5 if pretrained else 3e-4

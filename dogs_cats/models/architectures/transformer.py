@@ -11,7 +11,7 @@ import numpy as np
 
 from dogs_cats.config.architectures import STAGES, architecture
 from dogs_cats.models.family import Arrays, Family, Published
-from dogs_cats.models.kit import Ending, Kit
+from dogs_cats.models.kit import BackboneOutputs, Kit
 
 _HEAD_WIDTH = 64
 
@@ -75,7 +75,7 @@ class Transformer(Family):
                 f"facebook/dinov2-{size}", _DINOV2_REVISIONS[size], other_names
             )
 
-    def layers(self, kit: Kit, x: Any) -> Ending:
+    def layers(self, kit: Kit, x: Any) -> BackboneOutputs:
         design = _DESIGNS[self.name]
         x = kit.embed(x, design.width, self._patch_size, design.grid)
         blocks, ends = design.depth // len(STAGES), []
@@ -87,7 +87,7 @@ class Transformer(Family):
         later = [kit.layer_norm(each, "norm", design.epsilon) for each in ends[1:]]
         patches = [kit.patch_tokens(each) for each in later]
         maps = [kit.as_map(each) for each in patches]
-        return Ending(
+        return BackboneOutputs(
             feature_maps=[maps[-1], *maps],  # the last patches stand in for the class token
             features=[[kit.class_token(later[-1])], [kit.mean(each) for each in patches]],
             last_stage=(ends[-2], later[-1]),

@@ -10,7 +10,7 @@ from dogs_cats.models.model import Model
 from dogs_cats.models.onnx import drawn_scenes
 from dogs_cats.models.onnx.builder import Builder
 from dogs_cats.models.onnx.layers import OnnxKit
-from dogs_cats.models.onnx.rounding import Int8, Spread
+from dogs_cats.models.onnx.rounding import ChannelStats, Int8
 
 SCENES = 12
 """How many drawn scenes the ranges of int8 are set on."""
@@ -48,16 +48,16 @@ def observed(model: Model, size: int, portable: bool = False) -> Builder:
     return builder
 
 
-def spreads_in(
+def stats_in(
     run: Callable[[np.ndarray], Sequence[np.ndarray]], scene: np.ndarray
-) -> list[Spread]:
+) -> list[ChannelStats]:
     """`run` gives all the outputs of an `observed` graph."""
     signals.check()
-    return [Spread.of(values) for values in run(scene)[2:]]
+    return [ChannelStats.of(values) for values in run(scene)[2:]]
 
 
-def joined(by_scene: Iterable[list[Spread]]) -> list[Spread]:
-    return [Spread.joined(list(each)) for each in zip(*by_scene, strict=True)]
+def joined(by_scene: Iterable[list[ChannelStats]]) -> list[ChannelStats]:
+    return [ChannelStats.joined(list(each)) for each in zip(*by_scene, strict=True)]
 
 
 def int8_of(model: Model, size: int) -> Int8 | None:
@@ -79,8 +79,8 @@ def int8_of(model: Model, size: int) -> Int8 | None:
     def run(scene: np.ndarray) -> list[np.ndarray]:
         return session.run(None, {"pixels": scene[None]})
 
-    spreads = joined(spreads_in(run, scene) for scene in drawn_scenes.scenes(SCENES, size))
-    return Int8(spreads, 7, portable=True)
+    input_stats = joined(stats_in(run, scene) for scene in drawn_scenes.scenes(SCENES, size))
+    return Int8(input_stats, 7, portable=True)
 
 
 def _one_image(builder: Builder, size: int) -> str:

@@ -11,7 +11,7 @@ from dogs_cats.models.kit import NORM_PARTS
 from dogs_cats.models.model import Model
 from dogs_cats.models.onnx import rounding
 from dogs_cats.models.onnx.builder import Builder
-from dogs_cats.models.onnx.rounding import Int8, Kernel, Levels, Spread
+from dogs_cats.models.onnx.rounding import ChannelStats, Int8, Kernel, Levels
 
 _CHANNELS_FIRST, _CHANNELS_LAST, _HEADS_FIRST = [0, 3, 1, 2], [0, 2, 3, 1], [0, 2, 1, 3]
 _TO_THE_END = np.iinfo(np.int32).max
@@ -50,7 +50,7 @@ class OnnxKit:
         op, x = self._op, _Value(images, "channels_first")
         if self._backbone.family.int8_layers == "convolutions":
             x = self._rounded(x)
-        end = self._backbone.ending(self, x)
+        end = self._backbone.outputs(self, x)
         features = op("Flatten", op("Concat", *(each.name for each in end.vectors), axis=2))
         maps = [self._channels_last(_exact(each)).name for each in end.feature_maps]
         return features, op("Concat", *maps, axis=3)
@@ -65,11 +65,11 @@ class OnnxKit:
             return x
         return _Value(self._op("Transpose", x.name, perm=_CHANNELS_LAST), "channels_last")
 
-    def _spread(self, x: _Value) -> Spread | None:
-        if self._int8.is_observing:  # `Spread` reads maps with their channels first
+    def _stats_of(self, x: _Value) -> ChannelStats | None:
+        if self._int8.is_observing:  # `ChannelStats` reads maps with their channels first
             x = self._channels_first(x)
         self.roundable.append(x.name)
-        return self._int8.spreads[len(self.roundable) - 1] if self._int8.spreads else None
+        return self._int8.input_stats[len(self.roundable) - 1] if self._int8.input_stats else None
 
     def _to_levels(self, value: str, levels: Levels) -> str:
         """Rounding to 256 levels is what makes a runtime compute the next layer in int8."""
@@ -79,7 +79,7 @@ class OnnxKit:
         return self._op("DequantizeLinear", rounded, step, zero)
 
     def _rounded(self, x: _Value) -> _Value:
-        if not (seen := self._spread(x)):
+        if not (seen := self._stats_of(x)):
             return _Value(x.name, x.layout, x.name)
         levels = rounding.map_levels(seen)
         return _Value(self._to_levels(x.name, levels), x.layout, x.name, levels, seen.mean)
@@ -243,7 +243,7 @@ class OnnxKit:
         """The output in equal `parts`. Separate products are faster than splitting one."""
         op, value, bits = self._op, x.name, self._int8.weight_bits
         pieces = zip(np.split(kernel, parts), np.split(bias, parts), strict=True)
-        seen = self._spread(x)
+        seen = self._stats_of(x)
         if bits and seen and (levels := rounding.token_levels(seen, kernel, x.one_sided)):
             step, zero = levels
             value = op("Add", op("Mul", value, _by_token(1 / step)), _by_token(zero))

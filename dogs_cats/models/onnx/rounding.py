@@ -11,8 +11,8 @@ _MOST_NOISE = 0.11  # of a linear layer's output. A few in DINOv2 have more, and
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Of a layer's input, by channel."""
+class ChannelStats:
+    """The range, mean and variance of each channel of a layer's input."""
 
     low: np.ndarray
     high: np.ndarray
@@ -20,13 +20,13 @@ class Spread:
     variance: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Spread":
+    def of(cls, values: np.ndarray) -> "ChannelStats":
         """`values` is [1, channels, rows, columns], or [1, tokens, channels]."""
         rows = values[0].reshape(values.shape[1], -1).T if values.ndim == 4 else values[0]
         return cls(rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0), rows.var(axis=0))
 
     @classmethod
-    def joined(cls, parts: list["Spread"]) -> "Spread":
+    def joined(cls, parts: list["ChannelStats"]) -> "ChannelStats":
         low, high, mean, variance = np.stack([part.as_array() for part in parts], axis=1)
         spread = variance.mean(axis=0) + mean.var(axis=0)
         return cls(low.min(axis=0), high.max(axis=0), mean.mean(axis=0), spread)
@@ -37,7 +37,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Int8:
-    spreads: Sequence[Spread] | None
+    input_stats: Sequence[ChannelStats] | None
     """Of the values that are rounded, in the order of an `observed` graph. None rounds none."""
     weight_bits: int | None
     """7 for a CPU without VNNI, whose 16-bit sums of two full products overflow."""
@@ -45,7 +45,7 @@ class Int8:
     """For an exported file. ONNX Runtime computes a convolution in int8 only if its bias and its
     output are rounded too. OpenVINO needs neither, and is faster and more exact without."""
     is_observing: bool = False
-    """Whether the graph is the one on which the spreads are measured."""
+    """Whether the graph is the one on which `input_stats` are measured."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def response(kernel: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.einsum("oip,i->o", kernel.reshape(*kernel.shape[:2], -1), levels)
 
 
-def map_levels(seen: Spread) -> Levels:
+def map_levels(seen: ChannelStats) -> Levels:
     """Of a feature map. Zero is always one of them."""
     reach = max(float(seen.high.max()), -float(seen.low.min()), 1e-6) * _MAP_MARGIN
     zero = 0 if seen.low.min() >= 0 else 128
@@ -90,7 +90,7 @@ def map_levels(seen: Spread) -> Levels:
 
 
 def token_levels(
-    seen: Spread, kernel: np.ndarray, one_sided: bool
+    seen: ChannelStats, kernel: np.ndarray, one_sided: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Each input channel's step, and its level for zero. None if the layer should not be rounded.
 

@@ -13,7 +13,7 @@ from dogs_cats.config import FrozenFormat
 from dogs_cats.models.arithmetic import unit_length
 from dogs_cats.models.model import Model
 from dogs_cats.models.onnx import backbone, drawn_scenes
-from dogs_cats.models.onnx.rounding import Int8, Spread
+from dogs_cats.models.onnx.rounding import ChannelStats, Int8
 from dogs_cats.models.openvino import library
 from dogs_cats.models.openvino.library import Compiled
 
@@ -24,7 +24,7 @@ _LEAST_COSINE, _LEAST_CENTRED_COSINE = 0.9, 0.85
 
 @dataclass(frozen=True)
 class _SetUp:
-    spreads: list[Spread]
+    input_stats: list[ChannelStats]
     fault: str | None
     """Why this machine should not use the precision, whatever the images."""
 
@@ -41,8 +41,8 @@ class Frozen:
         return ["openvino", _VERSION, frozen_format, *library.machine()]
 
     def network(self, frozen_format: FrozenFormat) -> Compiled:
-        spreads = self._set_up(frozen_format).spreads if frozen_format == "int8" else []
-        return self._compiled(frozen_format, spreads)
+        input_stats = self._set_up(frozen_format).input_stats if frozen_format == "int8" else []
+        return self._compiled(frozen_format, input_stats)
 
     def fault(self, frozen_format: FrozenFormat, photos: np.ndarray | None = None) -> str | None:
         """Why not to use `frozen_format` on this machine or, if they are given, on these photos."""
@@ -67,9 +67,9 @@ class Frozen:
         build = backbone.alone if self._model.backbone.name == "onnx" else backbone.observed
         return Compiled(build(self._model, self._size), self._threads)
 
-    def _compiled(self, frozen_format: FrozenFormat, spreads: list[Spread]) -> Compiled:
+    def _compiled(self, frozen_format: FrozenFormat, input_stats: list[ChannelStats]) -> Compiled:
         if frozen_format not in self._networks:
-            int8 = Int8(spreads, library.weight_bits()) if frozen_format == "int8" else None
+            int8 = Int8(input_stats, library.weight_bits()) if frozen_format == "int8" else None
             built = backbone.alone(self._model, self._size, int8)
             self._networks[frozen_format] = Compiled(
                 built, self._threads, frozen_format == "bfloat16"
@@ -83,8 +83,8 @@ class Frozen:
             path = cache.subfolder("backbones") / key / "checked.safetensors"
             try:
                 arrays, facts = tensor_files.read(path)
-                spreads = [Spread(*arrays[str(n)]) for n in range(len(arrays))]
-                self._set_ups[frozen_format] = _SetUp(spreads, facts["fault"])
+                input_stats = [ChannelStats(*arrays[str(n)]) for n in range(len(arrays))]
+                self._set_ups[frozen_format] = _SetUp(input_stats, facts["fault"])
                 cache.mark_used(path.parent)
             except (OSError, KeyError, tensor_files.DamagedFileError):
                 self._set_ups[frozen_format] = self._new_set_up(frozen_format, path)
@@ -93,16 +93,16 @@ class Frozen:
     def _new_set_up(self, frozen_format: FrozenFormat, path: Path) -> _SetUp:
         about = f"{self._model.backbone.name} in {frozen_format} at {self._size} px"
         messages.say(f"Setting up {about}, once for this machine", "detail")
-        scenes, spreads = drawn_scenes.scenes(backbone.SCENES, self._size), []
+        scenes, input_stats = drawn_scenes.scenes(backbone.SCENES, self._size), []
         if frozen_format == "int8":
-            observe = partial(backbone.spreads_in, partial(self._reference, outputs=None))
-            spreads = backbone.joined(parallel_map(observe, list(scenes), 1, self._threads))
-        network = self._compiled(frozen_format, spreads)
+            observe = partial(backbone.stats_in, partial(self._reference, outputs=None))
+            input_stats = backbone.joined(parallel_map(observe, list(scenes), 1, self._threads))
+        network = self._compiled(frozen_format, input_stats)
         fault = self._disagreement(network, scenes[:_SCENES_TO_CHECK], "this CPU")
-        arrays = {str(n): spread.as_array() for n, spread in enumerate(spreads)}
+        arrays = {str(n): spread.as_array() for n, spread in enumerate(input_stats)}
         with suppress(OSError):  # predicting must work where the cache is read-only
             tensor_files.write(path, arrays, {"about": about, "fault": fault})
-        return _SetUp(spreads, fault)
+        return _SetUp(input_stats, fault)
 
     def _disagreement(self, network: Compiled, images: np.ndarray, where: str) -> str | None:
         ours, exact = (

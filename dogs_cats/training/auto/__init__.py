@@ -1,1 +1,1 @@
-"""`model.name: auto`: choosing among backbones, and joining two of them into a cascade."""
+"""`model.name: auto`: choosing backbones and views, and how to combine them."""

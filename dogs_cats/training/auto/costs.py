@@ -41,7 +41,7 @@ class Work:
 
 
 class Clock:
-    """With a budget it goes by the real time and measured speeds, and otherwise by round figures."""
+    """Estimates how long plans take: by measured speeds if there is a time budget, else by FLOPs."""
 
     def __init__(self, job: Job, trial_count: int) -> None:
         self.budget = job.config.model.time_budget_seconds
@@ -124,7 +124,7 @@ class Clock:
         return max(quick, allowed - self._counted_seconds)
 
     def ample_budget(self, seconds: float) -> int:
-        """For all the work so far and that much more: twice their time, in whole minutes."""
+        """A time budget to suggest: twice the work so far plus `seconds`, rounded up to minutes."""
         return 60 * math.ceil(2 * (max(self._counted_seconds, self.budget or 0) + seconds) / 60)
 
     def _images(self, work: Work, image_count: int) -> dict[tuple[int, View], int]:

@@ -32,7 +32,7 @@ _PASSES_IN_A_STEP = 3  # a gradient step has the arithmetic of this many forward
 
 
 def network(choice: ModelChoice) -> Pretrained | None:
-    """ResNet-18. Candidates of the user's own are the only ones, so then their first ResNet."""
+    """The network to fine-tune: ResNet-18, or the first ResNet of the user's own candidates."""
     if choice.candidates == ModelChoice().candidates:
         return _USUAL_NETWORK
     return next((each for each in choice.candidates if "resnet" in each.name), None)
@@ -58,7 +58,7 @@ def fine_tuned(job: Job, sample: Sample, on: Devices) -> Tuned:
     classifiers, logits = [], np.empty_like(start.solution.out_of_fold_logits)
     for place, (fold, head) in enumerate(start.solution.fold_heads.items(), 1):
         own = sample.folds.numbers == fold
-        records = _training_on(job.records, sample.take(np.flatnonzero(~own & sample.teachers)))
+        records = _training_on(job.records, sample.take(np.flatnonzero(~own & sample.can_teach)))
         title = f"Fine-tuning {config.model.name}, fold {place} of {len(sample.folds)}"
         extractor.forget_all()
         with records.in_shards([str(job.run.path.absolute()), on.hosts.index]) as records:
@@ -94,9 +94,9 @@ def _config(job: Job) -> Config:
 
 
 def _merged_folds(sample: Sample) -> Folds:
-    """The run's folds, dealt out from that with the most teachers, so that two always have some."""
+    """The run's folds, merged into fewer. At least two keep some images to learn from."""
     numbers = sample.folds.numbers
-    fullest_first = np.argsort(-np.bincount(numbers, weights=sample.teachers), kind="stable")
+    fullest_first = np.argsort(-np.bincount(numbers, weights=sample.can_teach), kind="stable")
     return Folds(np.argsort(fullest_first)[numbers] % _MOST_FOLDS, sample.folds.groups)
 
 

@@ -164,7 +164,7 @@ class Fitter:
             )
         return self._heads[key]
 
-    def _frozen(self, member: Member, sample: Sample) -> joining.Member:
+    def _frozen(self, member: Member, sample: Sample) -> joining.FrozenBackbone:
         job, number, phase = self._job, member.candidate, self._phase_of(member)
         if number not in self._models:
             candidate = job.config.model.candidates[number]
@@ -172,7 +172,7 @@ class Fitter:
         model = self._models[number]
         if str(number) not in self.frozen_formats:
             self.frozen_formats[str(number)] = fitting.frozen_format(job, phase, model, sample)
-        return joining.Member(model, phase.views, self.frozen_formats[str(number)])
+        return joining.FrozenBackbone(model, phase.views, self.frozen_formats[str(number)])
 
     def _phase_of(self, member: Member) -> Phase:
         return self._phase.model_copy(update={"eval_views": member.views(self._phase)})

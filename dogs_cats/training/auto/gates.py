@@ -26,7 +26,7 @@ class Routing:
 
 
 @dataclass(frozen=True)
-class Joint:
+class GatedPredictions:
     gate: Gate
     out_of_fold: np.ndarray
     """The cascade's probabilities for the sample, each by a gate that the other folds set."""
@@ -62,7 +62,7 @@ def join(
     sample: Sample,
     routing: Routing,
     class_weights: np.ndarray | None,
-) -> Joint:
+) -> GatedPredictions:
     rows, labels, folds = routing.rows, sample.labels[routing.rows], sample.folds.take(routing.rows)
     first, second = small.solution.out_of_fold_logits[rows], large.solution.out_of_fold_logits
     unsure, scales = routing.unsure[rows], (small.classifier.scale, large.classifier.scale)
@@ -92,7 +92,7 @@ def join(
     gates = select(folds, gate, mix)
     out_of_fold, reported = small.out_of_fold.copy(), small.alone.reported
     out_of_fold[rows[unsure]], reported[rows[unsure]] = gates.held_out[unsure].swapaxes(0, 1)
-    return Joint(gates.choice, out_of_fold, reported)
+    return GatedPredictions(gates.choice, out_of_fold, reported)
 
 
 def better_alone(

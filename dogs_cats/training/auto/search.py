@@ -15,7 +15,7 @@ from dogs_cats.training.auto import plans, steps
 from dogs_cats.training.auto.costs import Clock, Work
 from dogs_cats.training.auto.fitter import Fitter
 from dogs_cats.training.auto.plans import FirstStage, Member, Plan
-from dogs_cats.training.auto.steps import Skipped, Standing, Step, Tried
+from dogs_cats.training.auto.steps import SearchState, Skipped, Step, Tried
 from dogs_cats.training.heads.fitting import Fitted, Sample
 from dogs_cats.training.job import Job
 
@@ -79,27 +79,27 @@ class _Search:
         self._routed: dict[FirstStage, tuple[float, float]] = {}
         messages.say(f"Trying models on {len(sample):,} training images")
         first = self._try_first()
-        self._now = Standing(job, sample, self._share_seen, first, [first])
+        self._state = SearchState(job, sample, self._share_seen, first, [first])
 
     def run(self) -> dict[str, Any]:
         """The choice, as `summary.json` holds it."""
-        now = self._now
+        state = self._state
         for step in steps.in_order(self._job):
-            plan = step.plan(now)
+            plan = step.plan(state)
             if isinstance(plan, Skipped):
                 self._note_skipped(step, plan)
             elif plan and self._is_new(plan) and not self._take(step, plan):
-                # A cheaper, later step is not taken either: with more time it would be displaced,
-                # and the model could then be the worse for it.
+                # Stop here, even if a later step would fit. Otherwise a larger budget could
+                # crowd that step out, and so give a worse model than a smaller budget does.
                 break
         by_other_folds = select(
             self._sample.folds,
-            lambda among: reduce(partial(better, among), now.tried),
+            lambda among: reduce(partial(better, among), state.tried),
             lambda tried, own: tried.losses[own],
         )
         return {
-            "chosen": now.best.description,
-            "plan": asdict(now.best.plan),
+            "chosen": state.best.description,
+            "plan": asdict(state.best.plan),
             "fold_plans": [asdict(tried.plan) for tried in by_other_folds.by_fold],
             "precisions": self._fitter.frozen_formats,
             "trial_images": len(self._sample),
@@ -109,14 +109,14 @@ class _Search:
     def _is_new(self, plan: Plan) -> bool:
         is_tried = any(
             replace(plan, from_names=False) == replace(each.plan, from_names=False)
-            for each in self._now.tried
+            for each in self._state.tried
         )
         return not is_tried and not plan.candidates & self._not_downloaded
 
     def _take(self, step: Step, wanted: Plan) -> bool:
         """Tries the plan, or as much of it as there is time for. Returns whether there was time."""
-        now = self._now
-        self._fitter.keep_only({0, 1} | now.best.plan.candidates | wanted.candidates)
+        state = self._state
+        self._fitter.keep_only({0, 1} | state.best.plan.candidates | wanted.candidates)
         try:
             plan = self._timed(step, wanted)
             if isinstance(plan, Skipped):
@@ -125,7 +125,7 @@ class _Search:
             tried = self._try(plan, step.gain)
         except DownloadError as error:
             missing = max(wanted.candidates)
-            if wanted.fine_tuned and not now.best.plan.fine_tuned:
+            if wanted.fine_tuned and not state.best.plan.fine_tuned:
                 name = wanted.fine_tuned
             else:
                 name = self._names[missing]
@@ -133,8 +133,8 @@ class _Search:
             messages.warn(f"Going on without {name}. {error}")
             self._note(name, NOT_DOWNLOADED)
             return True
-        now.tried.append(tried)
-        rival, now.best = now.best, better(slice(None), now.best, tried)
+        state.tried.append(tried)
+        rival, state.best = state.best, better(slice(None), state.best, tried)
         self._note(tried.description, self._verdict(rival, tried), tried)
         return plan == wanted
 
@@ -150,14 +150,14 @@ class _Search:
 
     def _within_time(self, step: Step, plan: Plan, leeway: float = 1) -> Plan | Skipped:
         """`plan`, or else a cascade that fits in the time that is left, times `leeway`."""
-        now, clock = self._now, self._clock
-        second = now.member(min(1, len(self._names) - 1))
+        state, clock = self._state, self._clock
+        second = state.member(min(1, len(self._names) - 1))
         left = leeway * self._agree(lambda: clock.seconds_left(second, step.is_extra))
-        kept = self._work(now.best.plan)
+        kept = self._work(state.best.plan)
         if (seconds := clock.seconds_to_try(self._work(plan), kept)) <= left:
             return plan
         for share in _SHARES_TO_CUT_TO:
-            less = steps.with_less_time(now, plan, share)
+            less = steps.with_less_time(state, plan, share)
             if less and clock.seconds_to_try(self._work(less), kept) <= left:
                 return less
         return Skipped(
@@ -229,7 +229,7 @@ class _Search:
         change = f"{share} {'better' if after < before else 'worse'}"
         if share == "0%":
             change = "the same"
-        if self._now.best is not tried:
+        if self._state.best is not tried:
             return f"{change}, not worth its time"
         return change if after < before else f"{change}, and kept as the safer choice"
 

@@ -43,7 +43,7 @@ class Skipped:
 class Step:
     name: str
     """What the list of trials calls it, if it is skipped."""
-    plan: Callable[["Standing"], Plan | Skipped | None]
+    plan: Callable[["SearchState"], Plan | Skipped | None]
     """None where the step does not apply."""
     gain: float
     """The share of the log loss that it must save. Below zero, it also wins a tie."""
@@ -62,7 +62,7 @@ class Tried:
 
 
 @dataclass
-class Standing:
+class SearchState:
     """What the search knows so far."""
 
     job: Job
@@ -73,7 +73,7 @@ class Standing:
     tried: list[Tried] = field(default_factory=list)
 
     @property
-    def is_won(self) -> bool:
+    def has_nothing_to_gain(self) -> bool:
         return bool(self.best.losses.mean() * self.sample.task.choices < _NOTHING_TO_WIN)
 
     @cached_property
@@ -91,7 +91,7 @@ class Standing:
             return False
         strata, losses = sample.task.strata(sample.labels), self.tried[0].losses
         worst = max(losses[strata == each].mean() for each in np.unique(strata))
-        is_unexplained = worst > _LOSS_CENTRE_MAY_LEAVE * sample.blind_loss
+        is_unexplained = worst > _LOSS_CENTRE_MAY_LEAVE * sample.guessing_loss
         return bool(is_unexplained and self.side_ratios.max() > 1)
 
     def has_tried(self, candidate: int) -> bool:
@@ -112,12 +112,13 @@ class Standing:
 
 
 _FIRST_ON_WHOLE = Plan((Member(0, whole=True),))
-_WON = Skipped("there is next to nothing left to gain")
+_NOTHING_TO_GAIN = Skipped("there is next to nothing left to gain")
 
 
 def in_order(job: Job) -> list[Step]:
-    """Those after the first candidate's own trial. The extra ones come last, so that a run with
-    more time tries all that a run with less time does.
+    """The steps that follow the first candidate's trial.
+
+    The extra steps come last, so that a run with more time tries all that a shorter run does.
     """
     choice, has_few_labels = job.config.model, _has_few_labels(job)
     first, *others = (candidate.name for candidate in choice.candidates)
@@ -164,150 +165,154 @@ def _has_few_labels(job: Job) -> bool:
     return len(job.records.splits["train"]) <= few
 
 
-def _plan(now: Standing, *members: Member) -> Plan:
+def _plan(state: SearchState, *members: Member) -> Plan:
     """One head on these. If SigLIP is among them it comes first, and may bring the class names."""
-    job, candidates = now.job, now.job.config.model.candidates
-    ordered = tuple(sorted(members, key=lambda member: now.name_of(member) != SIGLIP))
+    job, candidates = state.job, state.job.config.model.candidates
+    ordered = tuple(sorted(members, key=lambda member: state.name_of(member) != SIGLIP))
     main = candidates[ordered[0].candidate]
     knows_names = main.name == SIGLIP and main.weights == "imagenet"
     are_words = job.records.manifest.classes_named and not are_numbers(job.records.classes)
     has_names = job.records.task.has_confidence and (are_words or job.config.data.descriptions)
     are_wanted = job.config.model.thorough or _has_few_labels(job)
     from_names = bool(knows_names and has_names and are_wanted)
-    return Plan(ordered, from_names=from_names, fine_tuned=now.best.plan.fine_tuned)
+    return Plan(ordered, from_names=from_names, fine_tuned=state.best.plan.fine_tuned)
 
 
-def _first_stage(now: Standing) -> FirstStage | None:
+def _first_stage(state: SearchState) -> FirstStage | None:
     """The first candidate as a first stage, if it is sure of most images."""
-    if not now.sample.task.has_confidence:
+    if not state.sample.task.has_confidence:
         return None
-    stage = FirstStage(now.member(0), _LOSS_LEFT)
-    return stage if now.share_seen(stage) <= _MOST_TO_SELECT else None
+    stage = FirstStage(state.member(0), _LOSS_LEFT)
+    return stage if state.share_seen(stage) <= _MOST_TO_SELECT else None
 
 
-def with_less_time(now: Standing, plan: Plan, most_share: float) -> Plan | None:
+def with_less_time(state: SearchState, plan: Plan, most_share: float) -> Plan | None:
     """`plan` as a cascade that passes on at most that share, if it is the second candidate's.
 
     A later candidate's would take the place of a fuller plan.
     """
-    if len(plan.members) > 1 or plan.main.candidate != 1 or now.has_tried(1):
+    if len(plan.members) > 1 or plan.main.candidate != 1 or state.has_tried(1):
         return None
-    if not now.sample.task.has_confidence:
+    if not state.sample.task.has_confidence:
         return None
-    return Plan(plan.members, FirstStage(now.member(0), _LOSS_LEFT, most_share))
+    return Plan(plan.members, FirstStage(state.member(0), _LOSS_LEFT, most_share))
 
 
-def _whole_for_a_cascade(now: Standing) -> Plan | None:
+def _whole_for_a_cascade(state: SearchState) -> Plan | None:
     """Only a first stage needs its own view settled before the second candidate is tried."""
-    return _FIRST_ON_WHOLE if now.edges_may_matter and _first_stage(now) else None
+    return _FIRST_ON_WHOLE if state.edges_may_matter and _first_stage(state) else None
 
 
-def _whole_for_the_first(now: Standing) -> Plan | None:
+def _whole_for_the_first(state: SearchState) -> Plan | None:
     """Where no later candidate has taken the first one's place, and sees the whole photo."""
-    return _FIRST_ON_WHOLE if now.edges_may_matter and now.best.plan.candidates == {0} else None
+    return _FIRST_ON_WHOLE if state.edges_may_matter and state.best.plan.candidates == {0} else None
 
 
-def _second_candidate(now: Standing) -> Plan | Skipped:
-    if now.is_won:
-        return _WON
-    stage = _first_stage(now)
-    return Plan((now.member(1),), stage) if stage else _plan(now, now.member(1))
+def _second_candidate(state: SearchState) -> Plan | Skipped:
+    if state.has_nothing_to_gain:
+        return _NOTHING_TO_GAIN
+    stage = _first_stage(state)
+    return Plan((state.member(1),), stage) if stage else _plan(state, state.member(1))
 
 
-def _joined_with_first(now: Standing) -> Plan | None:
-    best = now.best.plan
-    if best.first_stage or not now.has_tried(1):
+def _joined_with_first(state: SearchState) -> Plan | None:
+    best = state.best.plan
+    if best.first_stage or not state.has_tried(1):
         return None
-    others = [member for member in best.members if member.candidate] or [now.member(1)]
-    has_seen_all = any(each.plan.main.candidate and not each.plan.first_stage for each in now.tried)
-    return _plan(now, *others, now.member(0)) if has_seen_all else None
+    others = [member for member in best.members if member.candidate] or [state.member(1)]
+    has_seen_all = any(
+        each.plan.main.candidate and not each.plan.first_stage for each in state.tried
+    )
+    return _plan(state, *others, state.member(0)) if has_seen_all else None
 
 
-def _two_views(now: Standing) -> Plan | None:
+def _two_views(state: SearchState) -> Plan | None:
     """The main model sees both the centre and the whole of photos that are long and narrow."""
-    phase, best = now.job.config.phases[0], now.best.plan
+    phase, best = state.job.config.phases[0], state.best.plan
     if phase.eval_views or phase.eval_crop_fraction is None or best.first_stage:
         return None
-    if np.median(now.side_ratios) < _ELONGATED:
+    if np.median(state.side_ratios) < _ELONGATED:
         return None
     return replace(best, members=(replace(best.main, two_views=True), *best.members[1:]))
 
 
-def _is_passed_over(now: Standing, number: int) -> bool:
-    """Whether the candidate before this one was no gain. SigLIP is too unlike it to go by that."""
-    if now.name_of(Member(number)) == SIGLIP:
+def _is_passed_over(state: SearchState, number: int) -> bool:
+    """Whether the previous candidate was no gain. That says nothing of SigLIP, which is unlike it."""
+    if state.name_of(Member(number)) == SIGLIP:
         return False
-    kept = now.best.plan.candidates
-    return now.has_tried(number - 1) and not kept & {number - 1, number}
+    kept = state.best.plan.candidates
+    return state.has_tried(number - 1) and not kept & {number - 1, number}
 
 
-def _why_not(now: Standing, number: int) -> Skipped | None:
-    choice = now.job.config.model
-    is_asked_for = choice.thorough or choice.time_budget_seconds or _has_few_labels(now.job)
-    if now.is_won:
-        return _WON
-    if now.name_of(Member(number)) == SIGLIP and not is_asked_for:
+def _why_not(state: SearchState, number: int) -> Skipped | None:
+    choice = state.job.config.model
+    is_asked_for = choice.thorough or choice.time_budget_seconds or _has_few_labels(state.job)
+    if state.has_nothing_to_gain:
+        return _NOTHING_TO_GAIN
+    if state.name_of(Member(number)) == SIGLIP and not is_asked_for:
         return Skipped("it is a large download; to try it, add model.thorough=true --restart")
-    if _is_passed_over(now, number):
+    if _is_passed_over(state, number):
         return Skipped("the candidate before it was no gain")
     return None
 
 
-def _in_the_cascade(number: int, now: Standing) -> Plan | Skipped | None:
-    if not (stage := now.best.plan.first_stage):
+def _in_the_cascade(number: int, state: SearchState) -> Plan | Skipped | None:
+    if not (stage := state.best.plan.first_stage):
         return None
-    return _why_not(now, number) or Plan((now.member(number),), stage)
+    return _why_not(state, number) or Plan((state.member(number),), stage)
 
 
-def _joined(number: int, now: Standing) -> Plan | Skipped:
+def _joined(number: int, state: SearchState) -> Plan | Skipped:
     """With the larger candidates of the best plan, or else with the second."""
-    kept = [member for member in now.best.plan.members if member.candidate not in (0, number)]
-    return _why_not(now, number) or _plan(now, now.member(number), *(kept or [now.member(1)]))
+    kept = [member for member in state.best.plan.members if member.candidate not in (0, number)]
+    return _why_not(state, number) or _plan(
+        state, state.member(number), *(kept or [state.member(1)])
+    )
 
 
-def _alone(number: int, now: Standing) -> Plan | None:
+def _alone(number: int, state: SearchState) -> Plan | None:
     """Only where joining it has computed its features."""
     is_joined = any(
-        len(each.plan.members) > 1 for each in now.tried if number in each.plan.candidates
+        len(each.plan.members) > 1 for each in state.tried if number in each.plan.candidates
     )
-    return _plan(now, now.member(number)) if is_joined else None
+    return _plan(state, state.member(number)) if is_joined else None
 
 
-def _with_tuned_second(now: Standing) -> Plan | Skipped | None:
+def _with_tuned_second(state: SearchState) -> Plan | Skipped | None:
     """The best plan's main model beside the second candidate, tuned, where frozen features fail."""
-    if len(now.job.config.model.candidates) < 2:
+    if len(state.job.config.model.candidates) < 2:
         return None
-    best, second = now.best.plan, replace(now.member(1), two_views=False)
-    name, phase = now.name_of(second), now.job.config.phases[0]
-    if best.first_stage or _has_few_labels(now.job) or not family_of(name).can_tune_last_stage():
+    best, second = state.best.plan, replace(state.member(1), two_views=False)
+    name, phase = state.name_of(second), state.job.config.phases[0]
+    if best.first_stage or _has_few_labels(state.job) or not family_of(name).can_tune_last_stage():
         return None
-    if now.best.losses.mean() < _LOSS_WORTH_TUNING * now.sample.blind_loss:
+    if state.best.losses.mean() < _LOSS_WORTH_TUNING * state.sample.guessing_loss:
         return Skipped("frozen features do well")
     tokens = 1 + (second.views(phase)[0].size // architecture(name).patch_size) ** 2
-    width, count = family_of(name).feature_widths()[0], len(now.job.records.splits["train"])
+    width, count = family_of(name).feature_widths()[0], len(state.job.records.splits["train"])
     if 2 * count * tokens * width > _MOST_TOKEN_BYTES:
         return Skipped("its tokens would not fit in memory")
     return Plan((best.main,), from_names=best.from_names, tuned=second)
 
 
-def _with_fine_tuned_resnet(now: Standing) -> Plan | Skipped | None:
+def _with_fine_tuned_resnet(state: SearchState) -> Plan | Skipped | None:
     """Beside the best plan, where that does poorly, as on images unlike everyday photos."""
-    network = fine_tuning.network(now.job.config.model)
-    if not network or _has_few_labels(now.job):
+    network = fine_tuning.network(state.job.config.model)
+    if not network or _has_few_labels(state.job):
         return None
-    if now.best.losses.mean() < _LOSS_WORTH_FINE_TUNING * now.sample.blind_loss:
+    if state.best.losses.mean() < _LOSS_WORTH_FINE_TUNING * state.sample.guessing_loss:
         return Skipped("the model so far does well")
-    return replace(now.best.plan, first_stage=None, fine_tuned=network.name)
+    return replace(state.best.plan, first_stage=None, fine_tuned=network.name)
 
 
-def _larger_view(now: Standing) -> Plan | Skipped:
+def _larger_view(state: SearchState) -> Plan | Skipped:
     """For the last of the larger candidates: the cheapest, and not SigLIP if there is another."""
-    best = now.best.plan
-    if now.is_won:
-        return _WON
+    best = state.best.plan
+    if state.has_nothing_to_gain:
+        return _NOTHING_TO_GAIN
     if best.first_stage:
         return Skipped("the larger model sees only some of the images")
-    if now.job.config.phases[0].eval_views:
+    if state.job.config.phases[0].eval_views:
         return Skipped("eval_views sets the views")
     chosen = ([member for member in best.members if member.candidate] or best.members)[-1]
     members = (replace(m, zoom=_LARGER_ZOOM) if m == chosen else m for m in best.members)

@@ -44,13 +44,13 @@ def tuned(job: Job, frozen: FittedHead, sample: Sample, on: Devices) -> Tuned:
     logits, mean = np.empty_like(frozen.solution.out_of_fold_logits), Arrays()
     random = np.random.default_rng(job.config.seed)
     # Every fold takes the same steps, so that one compiled step and its schedule serve them all.
-    shown = _EPOCHS * sample.teachers.sum() * (len(heads) - 1) / len(heads)
+    shown = _EPOCHS * sample.can_teach.sum() * (len(heads) - 1) / len(heads)
     with devices.explained(on.hosts, "model.thorough=false --restart"):
         tuner = _Tuner(job, start.model, sample, start.views[0], shown, on)
         with messages.progress(f"Tuning {start.name}", tuner.shown * len(heads)) as advance:
             for fold, head in heads.items():
                 own = sample.folds.numbers == fold
-                weights = tuner.tune(np.flatnonzero(~own & sample.teachers), head, random, advance)
+                weights = tuner.tune(np.flatnonzero(~own & sample.can_teach), head, random, advance)
                 logits[own] = tuner.logits(np.flatnonzero(own))
                 mean = {name: mean.get(name, 0) + w / len(heads) for name, w in weights.items()}
     calibration.require_finite(logits)

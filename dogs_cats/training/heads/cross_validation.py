@@ -16,7 +16,7 @@ from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task
 from dogs_cats.training import suggestions
-from dogs_cats.training.heads import discriminant, telling
+from dogs_cats.training.heads import discriminant, multiple_instance
 from dogs_cats.training.heads.regression import Block, Map, Regression, all_cores
 
 _BLOCK_ROWS = 1024
@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     is_discriminant: bool = False
     """Linear discriminant analysis in place of logistic regression. It has no use for `c`."""
     baseline: int | None = None
-    """If set, it learns from each group's telling photos alone. See `telling.picked`."""
+    """If set, it learns from each group's telling photos alone. See `multiple_instance.picked`."""
 
     def __str__(self) -> str:
         if self.is_discriminant:
@@ -88,7 +88,7 @@ class Solution:
     learning_curve: list[tuple[int, float]]
     """Training images and the held-out log loss that they gave, for about half and for all."""
     trials: Sequence[Trial] = ()
-    """One for each setting. Empty where so many images choose that luck has no part to speak of."""
+    """One for each setting. Empty for so many images that the choice involves next to no luck."""
     fold_heads: dict[int, Arrays] = field(default_factory=dict)
     """For each fold, the `weights` that were fitted without it."""
 
@@ -135,23 +135,23 @@ def solve(
             features, labels, folds, accepted, task, class_weights, spread, prior, subjects
         )
         numbers, settings = list(data.rows), data.settings(sorted(c_values), try_discriminant)
-        sizes = [data.teachers[rows].sum() for rows in data.rows.values()]
+        sizes = [data.can_teach[rows].sum() for rows in data.rows.values()]
         enough = np.cumsum(sizes) >= _ENOUGH_TO_CHOOSE
-        judges = numbers[: enough.argmax() + 1] if enough.any() else numbers
-        halved = judges if len(numbers) > 2 else []
+        choosing_folds = numbers[: enough.argmax() + 1] if enough.any() else numbers
+        halved = choosing_folds if len(numbers) > 2 else []
         others = {fold: numbers[at + 1 :] + numbers[:at] for at, fold in enumerate(numbers)}
         half = (len(numbers) - 1) // 2
         halves = {fold: others[fold][:half] for fold in halved}
-        fit_count = len(judges) * (len(settings) - 1) + len(numbers) + len(halved) + 1
+        fit_count = len(choosing_folds) * (len(settings) - 1) + len(numbers) + len(halved) + 1
         with messages.progress("Solving the head", fit_count, "fits") as advance:
-            paths = {fold: data.fits(others[fold], settings, advance) for fold in judges}
+            paths = {fold: data.fits(others[fold], settings, advance) for fold in choosing_folds}
             trials, losses, judged = [], [], []
             for n, setting in enumerate(settings):
-                fits = {fold: paths[fold][n] for fold in judges}
+                fits = {fold: paths[fold][n] for fold in choosing_folds}
                 trial = data.trial(data.shifted_folds(fits, setting, others), setting)
                 losses.append(trial.loss())
                 judged.append(trial.loss_to_choose_by())
-                if judges == numbers:
+                if choosing_folds == numbers:
                     trials.append(trial)
             best = int(np.argmin(judged))
             chosen = settings[best]
@@ -166,17 +166,19 @@ def solve(
                 {fold: fit(halves[fold]) for fold in halved}, chosen, halves
             )
             final = fit(numbers)
-            if final_learns_accepted and not data.teachers.all():
+            if final_learns_accepted and not data.can_teach.all():
                 final = data.with_suggestions(final, chosen, advance)
             final = data.shifted_final(final, chosen, fits)
             fits = data.shifted_folds(fits, chosen, others)
 
-        per_fold = int(data.teachers.sum()) / len(numbers)
+        per_fold = int(data.can_teach.sum()) / len(numbers)
         curve = [(round(per_fold * half), data.trial(on_half, chosen).loss())] if halved else []
         curve.append((round(per_fold * (len(numbers) - 1)), losses[best]))
         logits = trials[best].logits if trials else data.out_of_fold(fits)
     head, heads = data.head(final), {fold: data.head(fit) for fold, fit in fits.items()}
-    return Solution(head, chosen, logits, data.judges(logits, chosen), curve, trials, heads)
+    return Solution(
+        head, chosen, logits, data.usable_for_calibration(logits, chosen), curve, trials, heads
+    )
 
 
 class _Features:
@@ -200,16 +202,17 @@ class _Features:
         self._weights = self._task.image_weights(class_weights, labels)
         self._has_one_label = isinstance(task, OneLabel)
         self._shifts_to_balance = self._has_one_label and class_weights is not None
-        self.teachers = teachers = suggestions.teachers(accepted, folds)
-        # Where the suggestions have to teach, a person's few labels get no fair prediction.
-        self._given_away = ~accepted & accepted[teachers].any()
+        self.can_teach = can_teach = suggestions.can_teach(accepted, folds)
+        # Accepted suggestions came from a model that knew the person's labels. If the heads must
+        # learn from suggestions, they cannot predict those labels fairly.
+        self._given_away = ~accepted & accepted[can_teach].any()
         self.learnable = np.zeros(len(labels), bool)
-        self.learnable[teachers] = task.learnable(labels[teachers], folds[teachers])
+        self.learnable[can_teach] = task.learnable(labels[can_teach], folds[can_teach])
         self._only_prior_can_be_judged = prior is not None and task.are_mostly_alone(
-            labels[teachers], folds[teachers]
+            labels[can_teach], folds[can_teach]
         )
         if self._only_prior_can_be_judged:
-            self.learnable = teachers
+            self.learnable = can_teach
 
         # One shift and one factor for all, so that C means the same for any network.
         self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -217,7 +220,9 @@ class _Features:
         self._teaching: dict[int, list[Block]] = {}
         self._blocks: dict[int, list[Block]] = {}
         for fold in np.unique(folds).tolist():
-            first, rest = (np.flatnonzero((folds == fold) & part) for part in (teachers, ~teachers))
+            first, rest = (
+                np.flatnonzero((folds == fold) & part) for part in (can_teach, ~can_teach)
+            )
             self.rows[fold] = np.concatenate([first, rest])
             self._teaching[fold] = self._blocks_of(features, first)
             self._blocks[fold] = self._teaching[fold] + self._blocks_of(features, rest)
@@ -252,7 +257,7 @@ class _Features:
         found = [Setting(c) for c in c_values]
         if self._prior is not None:
             found += [Setting(c, weight) for weight in _PRIOR_WEIGHTS for c in c_values]
-        sizes = int(self.teachers.sum()), len(self._task.classes)
+        sizes = int(self.can_teach.sum()), len(self._task.classes)
         if try_discriminant and self._has_one_label and discriminant.is_worth_trying(*sizes):
             found.append(Setting(math.inf, is_discriminant=True))
         return found + [Setting(c, baseline=each) for each in self._baselines() for c in c_values]
@@ -266,17 +271,20 @@ class _Features:
             return []
         first = self._first_head([block for own in blocks for block in own], signals.check)
         logits = self.out_of_fold(dict.fromkeys(self.rows, first))
-        return telling.baselines(self._task, logits, self._labels, members)
+        return multiple_instance.baselines(self._task, logits, self._labels, members)
 
     def _first_head(self, blocks: list[Block], on_step: Callable[[], object]) -> Fit:
-        return Regression(blocks, self._task, self._map).fit(telling.FIRST_C, on_step)
+        return Regression(blocks, self._task, self._map).fit(multiple_instance.FIRST_C, on_step)
 
-    def judges(self, logits: np.ndarray, setting: Setting) -> np.ndarray:
+    def usable_for_calibration(self, logits: np.ndarray, setting: Setting) -> np.ndarray:
         """The images on which the `logits` of that setting can be calibrated."""
         if setting.baseline is None or self._subjects is None:
             return self.learnable
         members = Members.of(self._subjects)
-        return self.learnable & telling.picked(logits, self._labels, members, setting.baseline)[0]
+        return (
+            self.learnable
+            & multiple_instance.picked(logits, self._labels, members, setting.baseline)[0]
+        )
 
     def fits(
         self, folds: Sequence[int], settings: Sequence[Setting], advance: Callable[[int], None]
@@ -311,7 +319,9 @@ class _Features:
             prior = weight * self._prior if weight and self._prior is not None else None
             taught = blocks
             if baseline is not None:
-                taught = telling.of_blocks(blocks, self._first_head(blocks, on_step), baseline)
+                taught = multiple_instance.of_blocks(
+                    blocks, self._first_head(blocks, on_step), baseline
+                )
             regression = Regression(taught, self._task, self._map, prior)
             for setting in alike:
                 yield regression.fit(setting.c, on_step)
@@ -366,7 +376,7 @@ class _Features:
         shift = np.zeros(len(self._task.classes), np.float32)
         if setting.is_discriminant:
             rows = np.concatenate([self.rows[fold] for fold in trained_on])
-            counts = self._task.counts(self._labels[rows[self.teachers[rows]]])
+            counts = self._task.counts(self._labels[rows[self.can_teach[rows]]])
             shift += np.log(np.maximum(counts / max(counts.max(), 1), _ABSENT_SHARE))
         if self._class_weights is not None:
             shift += np.log(self._class_weights)
@@ -395,8 +405,8 @@ class _Features:
         rows = np.concatenate([self.rows[fold] for fold in fits])
         rows, everything = rows[self.learnable[rows]], self.out_of_fold(fits)
         logits, labels = everything[rows], self._labels[rows]
-        judges = self.judges(everything, setting)[rows]
-        scale = calibration.fit_scale(logits, labels, self._task, self._class_weights, judges)
+        usable = self.usable_for_calibration(everything, setting)[rows]
+        scale = calibration.fit_scale(logits, labels, self._task, self._class_weights, usable)
         losses = np.full(len(self._labels), np.nan)
         if self._subjects is not None:
             predicted = calibration.probabilities(logits, scale, self._task)

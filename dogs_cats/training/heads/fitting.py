@@ -56,16 +56,16 @@ class Sample:
         return cls(job.train_images, train.labels, folds, job.records.task, accepted, subjects)
 
     @property
-    def teachers(self) -> np.ndarray:
+    def can_teach(self) -> np.ndarray:
         """Whether each image teaches the other folds' heads, and has a say in choices."""
-        return suggestions.teachers(self.accepted, self.folds.numbers)
+        return suggestions.can_teach(self.accepted, self.folds.numbers)
 
     def tuned_task(self, out_of_fold: np.ndarray) -> Task:
-        return self.task.tuned(out_of_fold[self.teachers], self.labels[self.teachers])
+        return self.task.tuned(out_of_fold[self.can_teach], self.labels[self.can_teach])
 
     @property
-    def blind_loss(self) -> float:
-        """That of the best guess without a look at the image."""
+    def guessing_loss(self) -> float:
+        """The loss of the best guess that ignores the image, such as the classes' shares."""
         guess = np.tile(self.task.prior(self.labels), (len(self), 1))
         return float(self.task.losses(self.task.floored(guess), self.labels).mean())
 
@@ -75,7 +75,7 @@ class Sample:
         return Sample(images, self.labels[rows], folds, self.task, self.accepted[rows], subjects)
 
     def losses(self, predicted: np.ndarray, is_weighted: bool) -> np.ndarray:
-        """Each image's, or its share of its group's."""
+        """Each image's loss, or with one answer for each group, its share of the group's loss."""
         return by_group.losses(self.task, predicted, self.labels, self.subjects, is_weighted)
 
     def in_whole_groups(self, rows: np.ndarray) -> np.ndarray:
@@ -85,8 +85,8 @@ class Sample:
         return np.flatnonzero(np.isin(self.subjects, self.subjects[rows]))
 
     def spread_rows(self, count: int, each_class: int) -> np.ndarray:
-        """Some of the `teachers`, at random. No fold is left out, however small it is."""
-        rows = np.flatnonzero(self.teachers)
+        """A random sample of the images that `can_teach`. Every fold has at least one."""
+        rows = np.flatnonzero(self.can_teach)
         if self.subjects is not None:
             members = Members.of(self.subjects[rows])
             rows, count = rows[members.firsts], round(count / members.sizes.mean())
@@ -99,7 +99,7 @@ class Sample:
 
 
 def head_folds(records: Records, wanted: int, seed: int) -> Folds:
-    """Each training image's fold. A rare class is missing from some, and takes none from others."""
+    """Each training image's fold. One rare class does not lower the number of folds."""
     train, groups = records.splits["train"], records.groups("train")
     if len(set(groups)) < 2:
         raise UserError(
@@ -119,10 +119,13 @@ def _warn_of_rare_classes(records: Records, wanted: int, count: int) -> None:
     distinct = list({pair: n for n, pair in enumerate(zip(labels, groups, strict=True))}.values())
     photos = sorted(zip(records.task.counts(train.labels[distinct]), records.classes, strict=True))
     if rare := [f"{name} ({size})" for size, name in photos if 0 < size < wanted]:
-        messages.warn(
+        warning = (
             f"Too few distinct photos to fill {wanted} folds, so their scores say little: "
-            f"{some(rare)}." + f" There are {count} folds." * (count < wanted)
+            f"{some(rare)}."
         )
+        if count < wanted:
+            warning += f" There are {count} folds."
+        messages.warn(warning)
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,8 @@ class Fitted:
     out_of_fold: np.ndarray
     learning_curve: list[tuple[int, float]]
     reported: np.ndarray
-    """As `out_of_fold`, but each fold by the settings that the other folds would choose."""
+    """The probabilities that are scored. They are out of fold too, and each fold also uses the
+    settings that the other folds would choose, so the choice of settings cannot flatter them."""
     logits: tuple[np.ndarray, np.ndarray] | None = None
     """Those behind `out_of_fold` and behind `reported`, before calibration. A cascade has none."""
 
@@ -146,7 +150,7 @@ class FittedHead:
     out_of_fold: np.ndarray
     """Probabilities for the sample, each from a head and a calibration that did not see it."""
     reported_logits: np.ndarray
-    """Each fold's, by the setting and width that the others would choose; rescaled to suit `classifier`."""
+    """The logits behind `Fitted.reported`, rescaled to suit the calibration of `classifier`."""
 
     @property
     def alone(self) -> Fitted:
@@ -204,7 +208,7 @@ def solve(
 ) -> tuple[Solution, float, np.ndarray, np.ndarray]:
     """The best head, its calibration, its out-of-fold probabilities and its reported logits.
 
-    `by_width` holds the sample's features, ever more of them, for the head to choose from.
+    `by_width` holds alternative sets of the sample's features, from the narrowest to the widest.
     """
     labels, task, folds = sample.labels, sample.task, sample.folds
     weights = job.class_weights(phase)
@@ -263,8 +267,10 @@ def _by_other_folds(
         if sample.subjects is not None:  # one pooling is calibrated for all the folds
             return _spread_like(trial.logits, best.out_of_fold_logits)[own]
         usable = best.learnable & ~own
-        its = calibration.fit_scale(trial.logits, sample.labels, sample.task, class_weights, usable)
-        return trial.logits[own] * (its / scale)
+        own_scale = calibration.fit_scale(
+            trial.logits, sample.labels, sample.task, class_weights, usable
+        )
+        return trial.logits[own] * (own_scale / scale)
 
     return select(sample.folds, choose, predict).held_out
 
@@ -276,7 +282,7 @@ def _spread_like(logits: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _chosen_width(losses: list[float]) -> int:
-    """Its place among the log losses of heads on ever more features."""
+    """The index of the head to keep. `losses` go from the narrowest head to the widest."""
     best = 0
     for place, loss in enumerate(losses):
         if loss < (1 - _GAIN_TO_WIDEN) * losses[best]:

@@ -18,7 +18,7 @@ from dogs_cats.training.job import Job
 _LEAST_DEVIATION = 0.01  # over the mean deviation, so that a dead feature's noise is not magnified
 
 
-class Member(NamedTuple):
+class FrozenBackbone(NamedTuple):
     model: Model
     views: tuple[View, ...]
     frozen_format: FrozenFormat | None
@@ -36,7 +36,7 @@ def fit(
     """
     phase = job.config.phases[0]
     frozen = [
-        Member(model.with_head({}), tuple(foreign.views_for(model, views)), frozen_format)
+        FrozenBackbone(model.with_head({}), tuple(foreign.views_for(model, views)), frozen_format)
         for model, views, frozen_format in members
     ]
     features = [

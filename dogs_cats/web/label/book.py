@@ -33,7 +33,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LabelState:
     """The labels at one moment. It never changes, so any thread may read it."""
 
     decided: Mapping[str, Decision]
@@ -50,8 +50,8 @@ class Standing:
         return Counter(self.labels)
 
     @cached_property
-    def vouched(self) -> dict[int, str]:
-        """The labels by row, less the head's own suggestions that were accepted in bulk."""
+    def trusted_labels(self) -> dict[int, str]:
+        """The labels by row, without the model's own suggestions that were accepted in bulk."""
         pairs = enumerate(zip(self.labels, self.kinds, strict=True))
         return {row: label for row, (label, kind) in pairs if label and kind != "accepted"}
 
@@ -96,13 +96,13 @@ class Book:
             return self._source_labels[name]
         return decision.label or None
 
-    def _standing(self, decisions: Decisions, classes: Sequence[str]) -> Standing:
+    def _standing(self, decisions: Decisions, classes: Sequence[str]) -> LabelState:
         sources = self._source_labels.items()
         decided = {name: own for name, label in sources if (own := decisions.of(name, label))}
         labels = [self._label(name, decided) for name in self.rows]
         kinds = [decided[name].kind if name in decided else "" for name in self.rows]
         new = sorted(filter(None, set(labels) - set(classes)), key=natural_key)
-        return Standing(decided, labels, kinds, (*classes, *new))
+        return LabelState(decided, labels, kinds, (*classes, *new))
 
     def _classes_of(self, decisions: Decisions) -> list[str]:
         used = self._standing(decisions, ()).classes
@@ -120,7 +120,7 @@ class Book:
         self.edition = time.time()
         return notes
 
-    def _publish(self, standing: Standing, new_names: Mapping[str, str] | None) -> None:
+    def _publish(self, standing: LabelState, new_names: Mapping[str, str] | None) -> None:
         """`new_names` is None for a change made outside the page: then the photos tell."""
         labels = dict(zip(self.rows, standing.labels, strict=True))
         if new_names is None:
@@ -135,7 +135,7 @@ class Book:
         with self._lock:
             return self.standing is not self._current()
 
-    def _current(self) -> Standing:
+    def _current(self) -> LabelState:
         if self.file.was_edited:
             self._read()
         return self.standing
@@ -178,7 +178,7 @@ class Book:
             if any(change.source_class for change in changes):
                 self.edition = time.time()
 
-    def _check(self, change: Change, now: Standing) -> None:
+    def _check(self, change: Change, now: LabelState) -> None:
         if name := change.source_class:
             current = self.decisions.by_class.get(name)
         elif (name := change.file) in self._source_labels:

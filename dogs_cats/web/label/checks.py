@@ -12,7 +12,7 @@ import numpy as np
 
 from dogs_cats.evaluation import intervals
 from dogs_cats.sources.user_tables import WITHOUT_LABEL
-from dogs_cats.web.label.book import Standing
+from dogs_cats.web.label.book import LabelState
 from dogs_cats.web.label.suggesting import Suggestions
 
 FEWEST = 10
@@ -27,14 +27,14 @@ class Estimate:
     count: int
 
 
-def eligible(order: Iterable[int], now: Standing, unreadable: Container[int]) -> Iterator[int]:
+def eligible(order: Iterable[int], now: LabelState, unreadable: Container[int]) -> Iterator[int]:
     """The photos that have a label or may get one, in the sample's order."""
     for row in order:
         if row not in unreadable and (now.labels[row] or now.kinds[row] not in WITHOUT_LABEL):
             yield row
 
 
-def estimate(rows: Iterable[int], now: Standing, suggestions: Suggestions) -> Estimate | None:
+def estimate(rows: Iterable[int], now: LabelState, suggestions: Suggestions) -> Estimate | None:
     """None for a sample of fewer than FEWEST."""
     scored = [row for row in rows if suggestions.groups[row] >= 0]
     if len(scored) < FEWEST:

@@ -16,10 +16,10 @@ from dogs_cats.evaluation import splits
 from dogs_cats.models.model import Model
 from dogs_cats.web.label import features, suggesting
 from dogs_cats.web.label.background import Background, cause
-from dogs_cats.web.label.book import Book, Standing
+from dogs_cats.web.label.book import Book, LabelState
 from dogs_cats.web.label.features import Features
 from dogs_cats.web.label.suggesting import Suggestions
-from dogs_cats.web.label.words import Words
+from dogs_cats.web.label.words import TextMatcher
 
 _BACKBONES = 2  # those that `auto` tries on a CPU
 _GROWTH_TO_REFIT = 1.3
@@ -45,7 +45,7 @@ class Learner:
         self.in_sight: Sequence[int] = ()
         """The rows of the latest page."""
         self._background, self._lock = Background(config.runtime), threading.Lock()
-        self.words = Words(self._background, config, self._siglip_batches, self.refit)
+        self.words = TextMatcher(self._background, config, self._siglip_batches, self.refit)
         self._computer = self._background.thread(self._compute)
         self._fitter = futures.ThreadPoolExecutor(1)
         self._last_fit = self._fitter.submit(lambda: None)
@@ -102,7 +102,7 @@ class Learner:
             for number, backbone in enumerate(config.model.options[:_BACKBONES]):
                 self.computing, fitted_at = (backbone.name, 0), 0
                 model = features.load(backbone, config)
-                order, urgent = self.order.tolist(), lambda: book.standing.vouched
+                order, urgent = self.order.tolist(), lambda: book.standing.trusted_labels
                 for found in features.compute(book.photos, order, urgent, model, config, extractor):
                     if self._background.stopping:
                         return
@@ -119,7 +119,7 @@ class Learner:
 
     def _siglip_batches(self, model: Model, config: Config) -> Iterator[Features]:
         def urgent() -> Container[int]:
-            return {*self._book.standing.vouched, *self.in_sight}
+            return {*self._book.standing.trusted_labels, *self.in_sight}
 
         extractor, order = self._background.new_extractor(), self.order.tolist()
         return features.compute(
@@ -133,7 +133,7 @@ class Learner:
             self.suggestions = None
             messages.warn(f"There are no suggestions, since a fit failed. {cause(error)}")
 
-    def _needs_names(self, now: Standing) -> bool:
+    def _needs_names(self, now: LabelState) -> bool:
         """Whether the classes' names are worth their download."""
         if not self._config.data.classes or len(now.classes) < 2:
             return False
@@ -141,7 +141,7 @@ class Learner:
             not label and not kind for label, kind in zip(now.labels, now.kinds, strict=True)
         )
         say_something = not are_numbers({self._descriptions.get(n, n) for n in now.classes})
-        has_few = suggesting.are_few(len(now.vouched), len(now.classes))
+        has_few = suggesting.are_few(len(now.trusted_labels), len(now.classes))
         return has_few and say_something and any(is_open)
 
     def _fit(self) -> Suggestions | None:
@@ -156,7 +156,7 @@ class Learner:
         if not found:
             return None
         known, phase = found.known.copy(), self._config.phases[0]
-        labels = {row: label for row, label in now.vouched.items() if known[row]}
+        labels = {row: label for row, label in now.trusted_labels.items() if known[row]}
         groups = self._groups(found, labels)
         if names is not None and siglip:
             by_class = dict(zip(now.classes, names, strict=True))

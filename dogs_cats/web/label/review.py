@@ -10,7 +10,7 @@ from dogs_cats.base.text import some
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.runs import run_records
 from dogs_cats.runs.folder import RunFolder
-from dogs_cats.web.label.book import Standing, names_today
+from dogs_cats.web.label.book import LabelState, names_today
 
 LEAST_DOUBT = 0.25  # the probability of another class that makes a label a suspect
 
@@ -25,7 +25,7 @@ class Review:
     trained_labels: Mapping[int, str | None] = field(default_factory=dict)
     """By row, where it is known: the label that the run had, or None if it lacked the photo."""
 
-    def corrections_missed(self, now: Standing) -> int:
+    def corrections_missed(self, now: LabelState) -> int:
         """How many photos the run had with another label than today's, or did not have."""
         return sum(
             label != now.labels[row]
@@ -33,7 +33,7 @@ class Review:
             if label or now.kinds[row]
         )
 
-    def suspects(self, now: Standing) -> dict[int, tuple[str, float]]:
+    def suspects(self, now: LabelState) -> dict[int, tuple[str, float]]:
         """The doubted photos that still have the run's label. Classes go by their names of today."""
         unreviewed = (row for row in self.ranked if now.kinds[row] != "reviewed")
         names = names_today((self.ranked[row][0], now.labels[row]) for row in unreviewed)

@@ -108,7 +108,7 @@ class Session:
             "has_run": self.review is not None,
             "corrections_missed": self.review.corrections_missed(now) if self.review else 0,
             "why_no_duplicates": self.review.why_no_duplicates if self.review else "",
-            "can_doubt": bool(self.review or (found and found.is_seasoned and not computing)),
+            "can_doubt": bool(self.review or (found and found.has_enough_labels and not computing)),
             "photos": len(now.labels),
             "labelled": len(now.labels) - now.counts[None],
             "classes": [

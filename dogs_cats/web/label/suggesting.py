@@ -47,13 +47,13 @@ class Suggestions:
         return None if np.isnan(self.probability[row]) else float(self.probability[row])
 
     @property
-    def is_seasoned(self) -> bool:
+    def has_enough_labels(self) -> bool:
         """Whether it has had enough labels to be confident, or to dispute one."""
         return self.label_count >= _LABELS_TO_TRUST
 
     @property
     def confident(self) -> np.ndarray:
-        return (self.probability >= CONFIDENT) & self.is_seasoned
+        return (self.probability >= CONFIDENT) & self.has_enough_labels
 
 
 def are_few(label_count: int, class_count: int) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from dogs_cats.convert.duplicates import are_settled
 from dogs_cats.sources.user_tables import WITHOUT_LABEL
 from dogs_cats.web.label import checks, choosing
-from dogs_cats.web.label.book import Standing
+from dogs_cats.web.label.book import LabelState
 from dogs_cats.web.label.features import Features
 from dogs_cats.web.label.review import Review
 from dogs_cats.web.label.suggesting import Suggestions
@@ -40,7 +40,7 @@ class Pick(NamedTuple):
 class Views:
     """Over the state of one moment."""
 
-    now: Standing
+    now: LabelState
     order: np.ndarray
     features: Features | None
     suggestions: Suggestions | None
@@ -97,7 +97,7 @@ class Views:
     @cached_property
     def checked(self) -> list[int]:
         rows = checks.eligible(self.order.tolist(), self.now, self.unreadable)
-        return list(itertools.takewhile(self.now.vouched.__contains__, rows))
+        return list(itertools.takewhile(self.now.trusted_labels.__contains__, rows))
 
     @cached_property
     def confident(self) -> np.ndarray:
@@ -118,9 +118,9 @@ class Views:
     def suspects(self) -> list[int]:
         """The run's, or else those whose label this page's own head disputes."""
         rows = list(self.run_suspects)
-        if not self.review and (found := self.suggestions) and found.is_seasoned:
+        if not self.review and (found := self.suggestions) and found.has_enough_labels:
             sure = np.flatnonzero(found.held_out & (found.probability >= _SURE_TO_DISPUTE))
-            labels = self.now.vouched
+            labels = self.now.trusted_labels
             rows = [row for row in sure.tolist() if labels.get(row) not in (None, found.label(row))]
             rows.sort(key=lambda row: -found.margin[row])
         return [row for row in rows if self.now.kinds[row] != "reviewed"]
@@ -139,7 +139,7 @@ class Views:
     def _checks(self, count: int) -> list[Pick]:
         """One that was passed over comes again, since the sample cannot grow without it."""
         rows = checks.eligible(self.order.tolist(), self.now, self.unreadable)
-        wanted = (row for row in rows if row not in self.now.vouched)
+        wanted = (row for row in rows if row not in self.now.trusted_labels)
         return [Pick(row, "check") for row in itertools.islice(wanted, count)]
 
     def _confident_by_class(self) -> list[int]:
@@ -154,7 +154,7 @@ class Views:
         rows = self.open_rows[~np.isin(self.open_rows, list(self.passed))]
         if not len(rows):
             return []
-        label_count = len(self.now.vouched)
+        label_count = len(self.now.trusted_labels)
         due = min(int(_SHARE_OF_CHECKS * (label_count + _ASKED_AT_ONCE)), _ENOUGH_CHECKS)
         missing = min(due - len(self.checked), _ASKED_AT_ONCE // 3)
         picks = self._checks(max(0, missing) if label_count >= _LABELS_TO_COVER else 0)
@@ -168,10 +168,10 @@ class Views:
         if not self.features:
             return []
         vectors, known, found = self.features.vectors, self.features.known, self.suggestions
-        if found and len(self.now.vouched) >= _LABELS_TO_COVER:
+        if found and len(self.now.trusted_labels) >= _LABELS_TO_COVER:
             rows = rows[found.best[rows] >= 0]
             hard = choosing.teaching(vectors, found.margin, rows, count, self.seed)
             return [Pick(row, "hard") for row in hard]
-        seen = np.array([row for row in self.now.vouched if known[row]], int)
+        seen = np.array([row for row in self.now.trusted_labels if known[row]], int)
         typical = choosing.covering(vectors, rows[known[rows]], seen, count, self.seed)
         return [Pick(row, "cover") for row in typical]

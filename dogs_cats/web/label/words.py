@@ -27,7 +27,7 @@ _MAX_DESCRIPTION = 300
 Names = tuple[str, ...]
 
 
-class Words:
+class TextMatcher:
     def __init__(
         self,
         background: Background,

@@ -1,7 +1,8 @@
-"""The photos that show their group's label, as one with a lesion does among a patient's many.
+"""Multiple-instance learning, for a label that belongs to a group and shows in only some photos.
 
-A head that is taught the label on all the others learns noise. So a first head picks the telling
-photos, and a second learns from those alone: one round of multiple-instance learning.
+For example, one of a patient's many photos shows the lesion. That is the group's "telling" photo.
+A head that is taught the same label on all the other photos learns noise. So a first head picks the
+telling photos, and a second head learns from those alone.
 """
 
 from collections.abc import Sequence
@@ -19,9 +20,10 @@ ABSENCE = -1
 
 
 def baselines(task: Task, logits: np.ndarray, labels: np.ndarray, members: Members) -> list[int]:
-    """The classes that photos which tell nothing may look like, by a first head's `logits`.
+    """Candidates for the baseline: the class, such as "healthy", that the other photos look like.
 
-    One is the commonest answer. The other is the class whose groups' photos are most alike.
+    One candidate is the first head's commonest answer. The other is the class in whose groups the
+    photos' `logits` vary least.
     """
     if task.multi_label:
         return [ABSENCE]
@@ -51,14 +53,14 @@ def picked(
 
 
 def _are_highest(values: np.ndarray, members: Members) -> np.ndarray:
-    """In their groups. Where several are equal, as for the baseline's own margin, all are."""
+    """Whether each value is the highest in its group. Ties all count."""
     return values == members.reduced(np.maximum, values)[members.numbers]
 
 
 def of_blocks(
     blocks: Sequence[Block], first_head: tuple[np.ndarray, np.ndarray], baseline: int
 ) -> list[Block]:
-    """With only their telling photos."""
+    """`blocks`, with only their telling photos."""
     kernel, bias = first_head
     logits = np.concatenate([block.features @ kernel + bias for block in blocks])
     labels = np.concatenate([block.labels for block in blocks])

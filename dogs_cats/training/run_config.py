@@ -1,4 +1,4 @@
-"""A run's config, made complete, and refused now for whatever would fail later."""
+"""Checking a run's config before any slow work, and choosing the keys that it leaves unset."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,8 +38,8 @@ def check(request: Request) -> None:
         raise UserError("data.source holds other images here than on the chief. Give all the same.")
 
 
-def settled(request: Request) -> Request:
-    """With its unset keys chosen. All folds share the choice that suits the first."""
+def completed(request: Request) -> Request:
+    """`request`, with its unset keys chosen. All folds share the values that suit the first."""
     config, on, records = request.config, request.devices, _of_first_fold(request)
     _say_if_unordered(config, request.records)
     counts = _epoch_size(records), on.count
@@ -54,7 +54,7 @@ def _epoch_size(records: Records) -> int:
 
 
 def _logging_enough(config: Config, epoch_size: int) -> Config:
-    """With an unset `log_every_steps` so small that the shortest phase has a curve."""
+    """Lowers an unset `log_every_steps`, so that even the shortest phase has a loss curve."""
     if "log_every_steps" in config.model_fields_set:
         return config
     step_counts = [
@@ -76,8 +76,8 @@ def _of_first_fold(request: Request) -> Records:
 
 
 def _say_if_unordered(config: Config, records: Records) -> None:
-    is_open = "target" not in config.data.model_fields_set and not records.task.multi_label
-    if is_open and len(records.classes) > 2 and are_numbers(records.classes):
+    is_by_default = "target" not in config.data.model_fields_set and not records.task.multi_label
+    if is_by_default and len(records.classes) > 2 and are_numbers(records.classes):
         messages.say(
             f"The labels are taken as classes with no order. Otherwise, set {tasks.OTHER_TARGETS}."
         )
