@@ -18,7 +18,7 @@ from dogs_cats.data.manifest import Manifest, StoredSplit
 from dogs_cats.data.records import SPLITS
 from dogs_cats.evaluation import splits
 from dogs_cats.sources import checks, label_sets, renaming
-from dogs_cats.sources.examples import Example, ExampleTable, lacks_label
+from dogs_cats.sources.examples import UNLABELLED_HEADING, Example, ExampleTable, lacks_label
 from dogs_cats.sources.label_sets import Measurement
 from dogs_cats.sources.spool import Spool
 from dogs_cats.tasks.task import Task
@@ -119,10 +119,7 @@ def _skip_notes(skipped: list[dict[str, str]], left_out: list[dict[str, str]]) -
     kinds = (
         ("Skipped as unreadable", skipped),
         ("Left out", [entry for entry in left_out if not lacks_label(entry)]),
-        (
-            "Unlabelled, so not scored, and not learned unless by distill_from",
-            list(filter(lacks_label, left_out)),
-        ),
+        (UNLABELLED_HEADING, [entry for entry in left_out if lacks_label(entry)]),
     )
     return [
         f"{what} ({len(entries):,}, listed in {files.RECORDS_MARKER}): {_examples(entries)}."

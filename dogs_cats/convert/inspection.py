@@ -16,7 +16,7 @@ from dogs_cats.config import Data
 from dogs_cats.convert import cleaning, contact_sheet, image_table
 from dogs_cats.evaluation import splits
 from dogs_cats.sources import checks, contents, label_sets, unlabelled
-from dogs_cats.sources.examples import ExampleTable
+from dogs_cats.sources.examples import UNLABELLED_HEADING, ExampleTable, lacks_label
 from dogs_cats.sources.files import locations
 from dogs_cats.sources.files.archives import Explorer
 from dogs_cats.sources.layouts import offers
@@ -74,7 +74,8 @@ class Inspection:
             "Shards": _pairs({shard["file"]: shard["count"] for shard in self.shards}),
             "Keys": _pairs(self.keys),
             "Commonest image sizes": _pairs(self.image_sizes),
-            "Left out": _some_lines([f"{e['file']} {e['reason']}" for e in self.left_out]),
+            "Left out": _reasons([entry for entry in self.left_out if not lacks_label(entry)]),
+            UNLABELLED_HEADING: _reasons([entry for entry in self.left_out if lacks_label(entry)]),
             "Unused files": _some_lines(self.unused),
             "Warnings": self.warnings,
             "Not checked": self.not_checked,
@@ -96,6 +97,10 @@ def _more(count: int, shown: int) -> list[str]:
 
 def _some_lines(lines: list[str]) -> list[str]:
     return lines[:_MOST_FILES] + _more(len(lines), _MOST_FILES)
+
+
+def _reasons(entries: list[dict[str, str]]) -> list[str]:
+    return _some_lines([f"{entry['file']} {entry['reason']}" for entry in entries])
 
 
 def _pairs(values: dict[str, Any]) -> list[str]:

@@ -208,6 +208,8 @@ def _write_selected(listing: ExampleTable, job: _Job, spool: Spool, folder: Path
         manifest = converter.write_records(ExampleTable(photos), data, spool, folder, False)
         return replace(manifest, reading=[])
     listing.examples = _select(listing, data, job.purpose)
+    if job.purpose != "train":
+        listing.unused_columns = []  # the advice on them is about training's held_out.csv
     manifest = converter.write_records(listing, data, spool, folder, job.purpose == "train")
     if data.max_images and len(listing.examples) < listed:
         note = (

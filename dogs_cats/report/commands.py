@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dogs_cats.base.text import public_url
 from dogs_cats.config import Config
@@ -31,6 +32,14 @@ def free_folder(name: str) -> str:
 
 def address_of(run: RunFolder) -> str:
     return str(run.address or run.path.resolve())
+
+
+def _layout_as_given(rules: list[dict[str, Any]]) -> dict[str, Any]:
+    """Only the keys that are set. A lone rule gives dotted keys, such as `data.layout.files`."""
+    stated = [{key: each for key, each in rule.items() if each not in (None, [])} for rule in rules]
+    if len(stated) > 1:
+        return {"data.layout": stated}
+    return {f"data.layout.{key}": value for key, value in stated[0].items()}
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ class Commands:
         if "target" in self.config.data.model_fields_set:
             del theirs["data.target"]  # stating it matters, even as the default
         del ours["data.source"]
+        if rules := ours.pop("data.layout"):
+            ours |= _layout_as_given(rules)
         settings = (
             f"{key}={as_typed(value)}"
             for key, value in ours.items()

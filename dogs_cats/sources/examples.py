@@ -14,6 +14,10 @@ from dogs_cats.evaluation.splits import shuffle_key
 from dogs_cats.sources import label_sets
 
 
+UNLABELLED_HEADING = "Unlabelled, so not scored, and not learned unless by distill_from"
+"""What `train` and `inspect` call the images for which `lacks_label` holds."""
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     name: str

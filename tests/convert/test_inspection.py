@@ -54,3 +54,12 @@ def test_inspect_takes_our_records_of_any_target(labels, settings, tmp_path, com
     assert after["problems"] == []
     for key in ("count", "class_counts", "label_range"):
         assert after[key] == before[key]
+
+
+def test_unlabelled_photos_are_listed_as_train_lists_them(command, tmp_path):
+    files = {f"{n}.jpg": jpeg(n) for n in range(9)}
+    lines = [f"{n}.jpg,{('cat', 'dog')[n % 2]}" for n in range(8)]
+    table = "\n".join(["file,label", *lines, "8.jpg,", "gone.jpg,cat"])
+    shown = command("inspect", write_tree(tmp_path / "pets", files | {"labels.csv": table})).out
+    assert "Left out:\n  gone.jpg labels.csv, line 11 names no existing file\n\n" in shown
+    assert "not learned unless by distill_from:\n  8.jpg has no label in labels.csv\n\n" in shown

@@ -165,6 +165,20 @@ def test_a_longer_search_keeps_the_data_settings_and_takes_a_free_folder():
     assert Path(config.model_dir) == Path("run-best-2").resolve()
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["data.layout.files=**"],
+        ['data.layout.files="{label}/*"', 'data.layout.ignore=["notes.txt"]'],
+        ['data.layout.table="2024"', 'data.layout.split_values={"0": "train"}'],
+        ['data.layout=[{"files": "a/*", "label": "1"}, {"files": "b/*", "label": "2"}]'],
+    ],
+)
+def test_a_layout_is_repeated_as_it_was_given(settings):
+    (step,) = advise(CONFUSED, commands=commands_of("auto", *settings))
+    assert [word for word in words_of(step) if word.startswith("data.layout")] == settings
+
+
 @pytest.mark.parametrize("preset", ["best", "phone_best"])
 def test_a_better_model_is_not_advised_after_the_best_of_its_size(preset):
     assert advise(CONFUSED, commands=commands_of(preset)) == []

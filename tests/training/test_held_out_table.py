@@ -162,6 +162,18 @@ def test_unused_columns_are_named_when_the_records_are_reused_too(table, source,
     assert "Reusing the records" in said
 
 
+def test_evaluate_does_not_repeat_the_advice_on_unused_columns(source, train, command, tmp_path):
+    assert "Columns not used" in train(f"data.source={source}", HEAD).err
+    files = {f"{n}.jpg": jpeg(n) for n in range(100, 112)}
+    table = "file,label,age\n" + "".join(
+        f"{n}.jpg,{('cat', 'dog')[n % 2]},3\n" for n in range(100, 112)
+    )
+    new = write_tree(tmp_path / "new", files | {"labels.csv": table})
+    scored = command("evaluate", tmp_path / "run", new)
+    assert scored.status == 0 and "Labels: column label" in scored.err
+    assert "Columns not used" not in scored.err
+
+
 @pytest.mark.long
 def test_unused_columns_of_parquet_files_are_named(command, tmp_path):
     import pyarrow
