@@ -29,7 +29,7 @@ _held: ContextVar[dict[Path, locks.Lock]] = ContextVar("held", default=_held_unt
 
 
 def folder() -> Path:
-    """Made private, since it holds photos. Only a folder that the user made keeps its mode."""
+    """The cache's folder. It holds photos, so it is made private unless the user made it."""
     chosen = os.environ.get("DOGS_CATS_CACHE")
     path = Path(chosen or platformdirs.user_cache_dir("dogs_cats", False)).expanduser().absolute()
     if not chosen or not os.path.exists(path):  # noqa: PTH110 (this one never raises)
@@ -127,7 +127,7 @@ def _claimed(entry: Path) -> Iterator[bool]:
 
 
 def _is_abandoned(lease: Path) -> bool:
-    """If its holder was killed, it is also deleted."""
+    """Whether the lease's holder was killed. Such a lease is deleted."""
     if lock := locks.take_if_free(lease):
         lock.release()
         lease.unlink(missing_ok=True)

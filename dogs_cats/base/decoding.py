@@ -25,7 +25,7 @@ codecs.register_error(KEEP_BYTES, _keep_bytes)
 
 
 def text(data: bytes, encoding: str | None = None) -> str:
-    """By the byte-order mark, else as `encoding`, which is UTF-8 unless given."""
+    """Decodes by the byte-order mark, or else as `encoding`, which is UTF-8 unless given."""
     codec = codecs.lookup(encoding or "utf-8")  # the library's own list lacks cp850 and others
     return webencodings.decode(data, webencodings.Encoding(codec.name, codec), KEEP_BYTES)[0]
 

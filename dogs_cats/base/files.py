@@ -52,9 +52,7 @@ def atomic(path: Path, private: bool = False) -> Iterator[BinaryIO]:
             partial.touch(PRIVATE_MODE)
         with partial.open("wb") as file:
             if not private:
-                with suppress(
-                    OSError
-                ):  # there is no such file yet, or this disk has no permissions
+                with suppress(OSError):  # no such file yet, or a disk without permissions
                     shutil.copymode(path, partial)
             yield file
             file.flush()

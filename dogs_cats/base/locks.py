@@ -65,7 +65,10 @@ def _lock(path: Path) -> Lock:
 
 
 def _has_locks(folder: Path) -> bool:
-    """Without them, filelock would fail, or take a lock that a killed holder keeps for good."""
+    """Whether the file system has locks.
+
+    Without them, filelock would fail, or take a lock that a killed holder keeps for good.
+    """
     if sys.platform == "win32":
         return True
     import fcntl

@@ -1,4 +1,4 @@
-"""The names in a run folder that `runs/` and `storage/` both need, and whose a folder is."""
+"""The names in a run folder that `runs/` and `storage/` both need, and who owns a folder."""
 
 from collections.abc import Iterable
 

@@ -17,7 +17,7 @@ _insisted = False
 _interruptible = False
 
 
-def _note(number: int, frame: FrameType | None) -> None:
+def _on_signal(number: int, frame: FrameType | None) -> None:
     global _received, _insisted
     _received, _insisted = number, bool(_received) and number == signal.SIGINT
     if _interruptible:
@@ -32,9 +32,11 @@ def handled() -> Iterator[None]:
     if threading.current_thread() is threading.main_thread():
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             number = getattr(signal, name, None)
-            left_alone = (_note, None, signal.SIG_IGN) if name == "SIGHUP" else (_note, None)
+            left_alone = (
+                (_on_signal, None, signal.SIG_IGN) if name == "SIGHUP" else (_on_signal, None)
+            )
             if number and signal.getsignal(number) not in left_alone:
-                previous[number] = signal.signal(number, _note)
+                previous[number] = signal.signal(number, _on_signal)
     try:
         yield
     finally:
@@ -75,11 +77,11 @@ def check() -> None:
 def fatal() -> Iterator[None]:
     """Let signals end the process: for a wait in native code, with nothing yet to save."""
     is_main = threading.current_thread() is threading.main_thread()
-    ours = [n for n in signal.valid_signals() if is_main and signal.getsignal(n) is _note]
+    ours = [n for n in signal.valid_signals() if is_main and signal.getsignal(n) is _on_signal]
     for number in ours:
         signal.signal(number, signal.SIG_DFL)
     try:
         yield
     finally:
         for number in ours:
-            signal.signal(number, _note)
+            signal.signal(number, _on_signal)

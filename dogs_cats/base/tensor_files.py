@@ -48,7 +48,7 @@ def peek(path: Path, name: str) -> np.ndarray:
 def read(
     path: Path, wanted: Callable[[str], bool] = lambda name: True
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Of a file that another tool wrote, only the `wanted` arrays are read, with no description."""
+    """The arrays and their description. Another tool's file gives only the `wanted` arrays."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(_KEY)

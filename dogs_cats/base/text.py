@@ -110,7 +110,7 @@ def joined_labels(names: Iterable[str]) -> str:
 
 
 def number_text(value: float, unit: float | None = None, signed: bool = False) -> str:
-    """As people write it: 32,934 or 1987 or 0.5398, and never with an exponent.
+    """A number as people write it: 32,934 or 1987 or 0.5398, and never with an exponent.
 
     It keeps its whole part, and four digits of `unit`, which by default is its own size.
     """

@@ -169,7 +169,7 @@ def _explain(
         elif item["type"] == "too_short" and any(k[: len(key)] == key for k in problems):
             continue  # pydantic counts only the items that were valid
         else:
-            expected = re.sub(r"^\w+ |a valid ", lambda m: "a " * (m[0] == "a valid "), item["msg"])
+            expected = re.sub(r"^\w+ ", "", item["msg"]).replace("a valid ", "a ")
             expected = re.sub(r"dictionary( or instance of \w+)?", "section of keys", expected)
             expected = expected.replace("tuple", "list").replace("a integer", "a whole number")
             found = reprlib.repr(shareable(item["input"]))
@@ -208,6 +208,7 @@ def _nearest(key: KeyPath) -> str:
     def likeness(candidate: list[str]) -> float:
         same_section = tuple(candidate[:-1]) == key[:-1]
         typed = ".".join(candidate) if "." in key[-1] else candidate[-1]
-        return difflib.SequenceMatcher(None, key[-1], typed).ratio() + 0.15 * same_section
+        ratio = difflib.SequenceMatcher(None, key[-1], typed).ratio()
+        return ratio + 0.15 if same_section else ratio
 
     return ".".join(max(known, key=likeness))

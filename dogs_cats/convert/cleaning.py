@@ -32,14 +32,14 @@ class Cleaned:
     extent: Extent | None
     omission: str | None
     only_colour: bytes | None
-    """Of a blank image."""
+    """The colour of a blank image. None for any other."""
 
 
 @dataclass(frozen=True)
 class CleanedImages:
     cleaned: list[Cleaned]
     skipped: list[dict[str, Any]]
-    """As the manifest lists them."""
+    """The unreadable images, as the manifest lists them."""
     pixel_range: Range | None
     """None unless some image has more than 8 bits, or the user set it."""
 
@@ -111,7 +111,7 @@ def _entry(example: Example, reason: str) -> dict[str, Any]:
     }
     if example.place:
         entry["name"] = example.name
-    if isinstance(reason, images.PassingFault):
+    if isinstance(reason, images.TemporaryFault):
         entry["may_pass"] = True
     return entry
 

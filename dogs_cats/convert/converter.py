@@ -38,7 +38,7 @@ def write_records(
     scaling, notes = cleaning.describe_range(outcome)
     notes += cleaning.omission_notes(cleaned) + listing.warnings
     notes += _skip_notes(skipped, listing.left_out)
-    related = leaks.Related()
+    related = leaks.KeptTogether()
     if for_training:
         checks.check_classes([each.example for each in cleaned])
         cleaning.check_not_blank(cleaned)
@@ -99,7 +99,7 @@ def _label_features(labels: list[str], task: Task) -> dict[str | None, dict[str,
     return features
 
 
-def _examples(entries: list[dict[str, str]]) -> str:
+def _first_few(entries: list[dict[str, str]]) -> str:
     return some((f"{entry['file']} ({entry['reason']})" for entry in entries), 3)
 
 
@@ -109,20 +109,20 @@ def _check_skipped(examples: list[Example], skipped: list[dict[str, str]], most:
         if len(bad) > most * total:
             raise UserError(
                 f"{len(bad):,} of {total:,} {split} images are unreadable, more than "
-                f"{most * 100:g}%: {_examples(bad)}. Mend the source, or raise "
+                f"{most * 100:g}%: {_first_few(bad)}. Mend the source, or raise "
                 "data.max_skipped_fraction to go on without them."
             )
 
 
 def _skip_notes(skipped: list[dict[str, str]], left_out: list[dict[str, str]]) -> list[str]:
-    """They are kept with the records, so they must hold for a run with a teacher and one without."""
+    """The notes are saved with the records, so they must hold with a teacher and without one."""
     kinds = (
         ("Skipped as unreadable", skipped),
         ("Left out", [entry for entry in left_out if not lacks_label(entry)]),
         (UNLABELLED_HEADING, [entry for entry in left_out if lacks_label(entry)]),
     )
     return [
-        f"{what} ({len(entries):,}, listed in {files.RECORDS_MARKER}): {_examples(entries)}."
+        f"{what} ({len(entries):,}, listed in {files.RECORDS_MARKER}): {_first_few(entries)}."
         for what, entries in kinds
         if entries
     ]

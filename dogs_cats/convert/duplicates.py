@@ -13,10 +13,11 @@ MAX_COPIES = 32  # more images than this that match are taken for photos of one 
 def groups(
     digests: Sequence[bytes], signatures: np.ndarray, labels: Sequence[str | None]
 ) -> tuple[list[int], list[int], int]:
-    """For each image, the index of the first that is the same photo, and of the first that is alike.
+    """Each image's first copy, each image's first look-alike, and the look-alikes left ungrouped.
 
-    Drawings or scans may all look alike, and keeping those together would leave nothing to hold
-    out. So where they are most of a class or of all, only copies stay together; their count comes third.
+    The first two are lists of indices, and the third is a count. Drawings or scans may all look
+    alike, and keeping them together would leave nothing to hold out. So where look-alikes are most
+    of a class or of the source, only true copies stay together.
     """
     same, similar = likeness.links(signatures)
     photos = np.array(_merged(_firsts(digests), same.tolist()))
@@ -24,25 +25,25 @@ def groups(
     members = defaultdict(list)
     for row, group in enumerate(alike.tolist()):
         members[group].append(row)
-    class_sizes, let_go = Counter(labels), 0
+    class_sizes, ungrouped = Counter(labels), 0
     for first, rows in members.items():
         if len(rows) <= 4 or (photos[rows] == first).all():
             continue
         sizes = Counter(labels[row] for row in rows)
-        # So many copies look like a crowd of scans. But scans fill their class, or span several.
-        is_odd_batch = len(sizes) == 1 and len(rows) < min(MAX_COPIES, class_sizes[labels[first]])
-        if is_odd_batch and likeness.are_copies(signatures[rows], signatures[[first]]).all():
+        # Many copies resemble a set of like scans, but scans fill a class or span several.
+        may_be_copies = len(sizes) == 1 and len(rows) < min(MAX_COPIES, class_sizes[labels[first]])
+        if may_be_copies and likeness.are_copies(signatures[rows], signatures[[first]]).all():
             photos[rows] = first
         elif len(rows) > len(labels) / 2 or any(
             size > max(4, class_sizes[label] / 2) for label, size in sizes.items()
         ):
             alike[rows] = photos[rows]
-            let_go += len(rows)
-    return photos.tolist(), alike.tolist(), let_go
+            ungrouped += len(rows)
+    return photos.tolist(), alike.tolist(), ungrouped
 
 
 def are_settled(labels: Sequence[str | None], reviewed: Iterable[bool]) -> bool:
-    """Of the copies of a photo: whether one is left, or a person has kept all under one label."""
+    """Whether a photo's copies need no review: one is left, or a person kept all under one label."""
     return len(labels) < 2 or (len(set(labels)) == 1 and all(reviewed))
 
 
@@ -58,6 +59,7 @@ def _firsts(keys: Sequence[Hashable]) -> list[int]:
 
 
 def _merged(firsts: Sequence[int], pairs: Iterable[Sequence[int]]) -> list[int]:
+    """Each image's first group member, once the groups of each pair are joined (union-find)."""
     parents = list(firsts)
 
     def root(index: int) -> int:

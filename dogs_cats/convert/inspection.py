@@ -92,7 +92,7 @@ class Inspection:
 
 
 def _more(count: int, shown: int) -> list[str]:
-    return [f"and {count - shown:,} more; --json lists all"] * (count > shown)
+    return [f"and {count - shown:,} more; --json lists all"] if count > shown else []
 
 
 def _some_lines(lines: list[str]) -> list[str]:
@@ -124,7 +124,7 @@ def inspect(data: Data, sheet: Path | None, table: Path | None = None) -> Inspec
         try:
             listing = contents.examples(found, data, explorer.spool)
             if unlabelled.is_for_names(listing, found, data):
-                listing.reading = unlabelled.said(listing, data)
+                listing.reading = unlabelled.reading_lines(listing, data)
             else:
                 checks.for_training(listing, data)
                 unlabelled.descriptions(data, sorted(listing.classes()))
@@ -154,7 +154,7 @@ def _of_records(
     found: contents.Contents, data: Data, spool: Spool, sheet: Path | None
 ) -> Inspection:
     """Reads on past damage, to name all of it, and counts the labels as the records have them."""
-    problems, read = list(found.problems), foreign.Reading()
+    problems, read = list(found.problems), foreign.RawRecords()
     named, finished = ExampleTable(), ExampleTable()
     # Whatever else these two say or raise, `contents.examples` does too, if it matters to `train`.
     with suppress(UserError), messages.listening(_Silence()):
@@ -170,10 +170,8 @@ def _of_records(
     examples = [
         replace(example, label=label) for example, label in zip(read.examples, labels, strict=True)
     ]
-    sizes, images = (
-        Counter[str](),
-        parallel_map(partial(cleaning.try_example, pixel_range=None), examples, 8),
-    )
+    sizes = Counter[str]()
+    images = parallel_map(partial(cleaning.try_example, pixel_range=None), examples, 8)
     for example, image in zip(examples, images, strict=True):
         if isinstance(image, str):
             problems.append(f"{example.place}: {image}")
@@ -205,9 +203,10 @@ def _of_records(
 
 
 def _are_measured(listing: ExampleTable, data: Data) -> bool:
+    """Whether to show the labels as a range of numbers, and not as classes."""
     labels = listing.labels()
-    is_open = "target" not in data.model_fields_set and have_fractions(labels)
-    is_meant = is_open or data.target == "number" or not listing.classes()
+    may_be_numbers = "target" not in data.model_fields_set and have_fractions(labels)
+    is_meant = may_be_numbers or data.target == "number" or not listing.classes()
     return bool(labels) and is_meant and are_numbers(labels)
 
 

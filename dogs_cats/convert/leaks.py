@@ -20,8 +20,8 @@ from dogs_cats.sources.label_sets import Measurement
 
 
 @dataclass(frozen=True)
-class Related:
-    """Lists of images' names, as the manifest has them."""
+class KeptTogether:
+    """The images that stay on one side of the split, as lists of names for the manifest."""
 
     duplicates: list[list[str]] = field(default_factory=list)
     groups: list[list[str]] = field(default_factory=list)
@@ -29,8 +29,8 @@ class Related:
     warnings: list[str] = field(default_factory=list)
 
 
-def separate(cleaned: list[Cleaned], data: Data) -> Related:
-    """Moves images to a validation split, if the source has none."""
+def separate(cleaned: list[Cleaned], data: Data) -> KeptTogether:
+    """Finds copies and groups. If the source has no validation split, it makes one of whole groups."""
     labelled = [each for each in cleaned if each.split != "test"]
     examples = [each.example for each in labelled]
     photos, alike, look_alikes = duplicates.groups(
@@ -42,7 +42,7 @@ def separate(cleaned: list[Cleaned], data: Data) -> Related:
     groups = (
         duplicates.joined(alike, [example.group for example in examples]) if has_groups else alike
     )
-    copies = _several(examples, photos)
+    copies = _groups_of_several(examples, photos)
     notes = _copy_notes(copies) + _leak_notes(cleaned)
     if look_alikes:
         notes.append(
@@ -56,10 +56,10 @@ def separate(cleaned: list[Cleaned], data: Data) -> Related:
     else:
         for row in hold_out([i.name for i in examples], [i.label for i in examples], groups, data):
             labelled[row].split = "validation"
-    together = _names(_several(examples, groups))
+    together = _names(_groups_of_several(examples, groups))
     if has_groups:
-        return Related(_names(copies), groups=together, warnings=notes)
-    return Related(_names(copies), alike=together, warnings=notes)
+        return KeptTogether(_names(copies), groups=together, warnings=notes)
+    return KeptTogether(_names(copies), alike=together, warnings=notes)
 
 
 def _signatures(images: list[Cleaned]) -> np.ndarray:
@@ -67,7 +67,7 @@ def _signatures(images: list[Cleaned]) -> np.ndarray:
 
 
 def _leak_notes(cleaned: list[Cleaned]) -> list[str]:
-    """Our own scores leave such images out, but other programs read the records too."""
+    """Warns of held-out images that are also training images, for other readers of the records."""
     trained, notes = [each for each in cleaned if each.split == "train"], []
     digests, groups = {e.digest for e in trained}, {e.example.group for e in trained} - {None}
     for split in ("validation", "test"):
@@ -82,7 +82,7 @@ def _leak_notes(cleaned: list[Cleaned]) -> list[str]:
     return notes
 
 
-def _several(examples: list[Example], groups: Sequence[int]) -> list[list[Example]]:
+def _groups_of_several(examples: list[Example], groups: Sequence[int]) -> list[list[Example]]:
     members = defaultdict(list)
     for example, group in zip(examples, groups, strict=True):
         members[group].append(example)

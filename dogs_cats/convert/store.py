@@ -26,7 +26,7 @@ from dogs_cats.sources.spool import Spool
 
 Purpose = Literal["train", "evaluate", "submit", "distill"]
 _CONVERTER_VERSION = 11  # raise it when the same source would give other records
-_NO_PART_OF_RECORDS = {"source", "sha256", "positive_class", "descriptions"}
+_KEYS_THAT_DO_NOT_SHAPE_RECORDS = {"source", "sha256", "positive_class", "descriptions"}
 
 
 def training_records(data: Data, related: Related | None = None) -> Records:
@@ -39,7 +39,7 @@ def training_records(data: Data, related: Related | None = None) -> Records:
 
 
 def for_training(stored: Records, data: Data, related: Related | None) -> Records:
-    """With the task, the groups and the split that a run with these settings and finds has."""
+    """`stored`, with the run's task, its fold, and the groups of the `related` photos it found."""
     found = for_target(stored, data).with_related(related)
     if isinstance(data.fold, int) and not found.splits["validation"]:
         return fold_of(found, data)
@@ -60,7 +60,7 @@ def fold_of(records: Records, data: Data) -> Records:
 
 
 def unlabelled_records(labelled: Records, data: Data, most: int) -> Records | None:
-    """Their test split is the source's unlabelled training photos, which `labelled` left out."""
+    """Records of the unlabelled training photos that `labelled` left out, as their test split."""
     if not any(map(lacks_label, labelled.manifest.skipped)):
         return None
     settings = {
@@ -89,10 +89,16 @@ def prepare_records(
                 f"data.pixel_range: the records in {own.folder} are scaled already, by "
                 f"{list(own.pixel_range)}. Convert their source again, or remove the setting."
             )
-        if own and len(paths) == 1 and purpose == "train" and not out and _suit(own, data):
+        if (
+            own
+            and len(paths) == 1
+            and purpose == "train"
+            and not out
+            and _can_train_as_they_are(own, data)
+        ):
             found = own
         else:
-            settings = data.model_dump(mode="json", exclude=_NO_PART_OF_RECORDS)
+            settings = data.model_dump(mode="json", exclude=_KEYS_THAT_DO_NOT_SHAPE_RECORDS)
             if data.shards is None:  # so that records that were written without the key are found
                 del settings["shards"]
             if data.answer_per == "image":  # likewise
@@ -123,14 +129,14 @@ class _Job:
     needs_labels: bool
 
     def listing(self, explorer: Explorer) -> tuple[ExampleTable, bool]:
-        """With whether it is for a run from the classes' names alone."""
+        """The source's examples, and whether the run must go by the classes' names alone."""
         found = contents.find(self.paths, self.data, explorer)
         for_training = self.purpose in ("train", "distill")
         listed = contents.examples(found, self.data, explorer.spool, for_training)
         return listed, not self.needs_labels and unlabelled.is_for_names(listed, found, self.data)
 
 
-def _suit(own: Records, data: Data) -> bool:
+def _can_train_as_they_are(own: Records, data: Data) -> bool:
     """Whether records of our own can be trained on as they are."""
     needs_split = data.validation_fraction and not own.splits["validation"]
     chooses = needs_split or data.max_images or data.exclude or data.fold is not None
@@ -221,7 +227,7 @@ def _write_selected(listing: ExampleTable, job: _Job, spool: Spool, folder: Path
 
 
 def _write_unlabelled(listing: ExampleTable, job: _Job, spool: Spool, folder: Path) -> Manifest:
-    listing.reading = unlabelled.said(listing, job.data)
+    listing.reading = unlabelled.reading_lines(listing, job.data)
     listing.examples = unlabelled.sample(listing, job.data)
     manifest = converter.write_records(listing, job.data, spool, folder, for_training=False)
     if not manifest.splits:

@@ -33,7 +33,7 @@ def _grid(side: int) -> np.ndarray:
 
 
 def _blurred(images: np.ndarray, pixels: float | np.ndarray, side: int = SKETCH_SIDE) -> np.ndarray:
-    """By a Gaussian of so many `pixels`, for all images or for each; and resized to `side`."""
+    """The images blurred by a Gaussian of `pixels` (one width, or one each), resized to `side`."""
     apart = (_centres(side)[:, None] - _centres(SKETCH_SIDE)) * SKETCH_SIDE / 2
     exponent = 0.5 * (apart / np.asarray(pixels, np.float32)[..., None, None]) ** 2
     weights = np.exp(-np.minimum(exponent, 30))  # denormal numbers are slow

@@ -39,7 +39,7 @@ def choose_range(extents: Sequence[Extent]) -> Range:
     low, high = min(each.low for each in extents), max(each.high for each in extents)
     is_float = any(each.is_float for each in extents)
     for white in _USUAL_WHITES[is_float]:
-        slack = _OVERSHOOT * white * is_float
+        slack = _OVERSHOOT * white if is_float else 0
         fits = -slack <= low and high <= white + slack
         if fits and (high - low >= _LEAST_FILL * white or high == low):
             return 0, white

@@ -24,7 +24,11 @@ LOOK_WITHOUT_SKETCH = np.dtype(
 )
 """As records and runs of format 4 and earlier have it."""
 LOOK = np.dtype([*LOOK_WITHOUT_SKETCH.descr, ("sketch", "u1", (SKETCH_SIDE, SKETCH_SIDE))])
-"""What the records' index keeps of an image's pixels."""
+"""What the records' index keeps of an image's pixels, to recognise its copies by.
+
+The `signature` finds a copy that was resized or saved again (`likeness.py`). The `sketch` is a
+small grey picture, which confirms one that was cropped or turned (`alignment.py`).
+"""
 IDENTITY = np.dtype(
     [
         ("digest", "<u8"),
@@ -44,7 +48,7 @@ IDENTITY = np.dtype(
 
 
 def look(image: CleanImage) -> bytes:
-    """One `LOOK`."""
+    """The image's `LOOK`, as bytes."""
     signature = np.frombuffer(likeness.signature(image.thumbnail), np.uint8)
     brightness = int(np.frombuffer(image.thumbnail, np.uint8).mean())
     fields = (signature, image.height, image.width, brightness, image.format == "jpeg")
@@ -75,7 +79,7 @@ def of_group(name: str) -> int:
 
 
 def salted(images: np.ndarray, salt: int) -> np.ndarray:
-    """With `salt` in the hashes of their groups. Those that have a salt already keep theirs."""
+    """`images`, with `salt` in the hashes of their groups. An image that has a salt keeps it."""
     if not salt:
         return images
     found, key = images.copy(), salt.to_bytes(8)

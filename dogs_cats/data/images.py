@@ -54,7 +54,7 @@ class UnreadableImageError(Exception):
     """Says why, in a few words."""
 
 
-class PassingFault(str):
+class TemporaryFault(str):
     """A reason that is not in the file itself, so that a later try may succeed."""
 
 
@@ -121,11 +121,11 @@ def try_clean(read: Callable[[], bytes], pixel_range: Range | None = None) -> Cl
     try:
         return clean(read(), pixel_range)
     except UnreadableImageError as error:
-        return PassingFault(error) if "pip install" in str(error) else str(error)
+        return TemporaryFault(error) if "pip install" in str(error) else str(error)
     except MemoryError:
-        return PassingFault("too little memory to decode it; free some, or scale the image down")
+        return TemporaryFault("too little memory to decode it; free some, or scale the image down")
     except (OSError, NotImplementedError, *READ_ERRORS) as error:
-        return PassingFault(f"cannot be read ({getattr(error, 'strerror', None) or error})")
+        return TemporaryFault(f"cannot be read ({getattr(error, 'strerror', None) or error})")
 
 
 def read_limited(size: int, read: Callable[[], bytes]) -> bytes:
@@ -135,7 +135,7 @@ def read_limited(size: int, read: Callable[[], bytes]) -> bytes:
 
 
 def from_pillow(image: Image.Image) -> bytes:
-    """As a file that loses nothing, so that `clean` treats it as it would the original."""
+    """The image as a lossless file, so that `clean` treats it as it would the original."""
     if isinstance(image, TiffImageFile) and image.fp and image.tile and not image.tell():
         image.fp.seek(0)  # it is not decoded yet, so its tags and other pages can still count
         return image.fp.read()
@@ -294,7 +294,7 @@ def _is_white_drawing(image: Image.Image) -> bool:
         return False
     red, green, blue, alpha = map(np.asarray, image.split())
     is_dark = np.minimum(np.minimum(red, green), blue) < NEARLY_WHITE
-    return bool((alpha * is_dark).sum() < LEAST_DARK_SHARE * alpha.sum())
+    return bool(alpha[is_dark].sum() < LEAST_DARK_SHARE * alpha.sum())
 
 
 def _is_sound_png(data: bytes) -> bool:

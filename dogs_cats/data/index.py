@@ -30,7 +30,7 @@ class Record:
     label: int
     digest: bytes
     framed: bytes
-    """As it stands in the shard."""
+    """The record's bytes, as they stand in the shard."""
     look: bytes = b""
 
 
@@ -40,7 +40,7 @@ class Shard:
     rows: np.ndarray
     """For each record: its image's `digest`, its `label`, and its `size` in the file."""
     checksum: int
-    """Of the whole file."""
+    """The CRC-32C of the whole file."""
     looks: list[bytes]
     """Each one's `LOOK`. They are empty where the index does not have them."""
 

@@ -162,9 +162,9 @@ def _look_alike(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _nearest(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pairs of a row of `new` and a near row of `known`, and whether it stands out.
+    """Rows of `new`, a near row of `known` for each, and whether that neighbour stands out.
 
-    It does if it lies before a wide gap in the distances to the few nearest.
+    A neighbour stands out if it lies before a wide gap in the distances to the few nearest.
     """
     both, random = np.concatenate([new, known]), np.random.default_rng(0)
     patterns = both[:, _COLOUR_BYTES:].view(np.int8)

@@ -19,7 +19,7 @@ class StoredSplit:
     files: list[str] = field(default_factory=list)
     digest: str = ""
     groups: dict[str, str] = field(default_factory=dict)
-    """By image name, where the source states one."""
+    """Each image's group by its name, where the source states one."""
     accepted: list[str] = field(default_factory=list)
     """The images whose labels are a model's suggestions."""
 

@@ -30,11 +30,11 @@ class Row(NamedTuple):
 
     name: str
     digest: bytes
-    """Of its image's content."""
+    """The hash of the image's content."""
     label_number: int
     shard: Path
     place: int
-    """In the shard, from 1."""
+    """The record's number in its shard, from 1."""
     offset: int
     look: bytes
     group: str | None
@@ -70,7 +70,7 @@ class Split:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """In the form of the task. They mean nothing where `labelled` is false."""
+        """The labels in the task's form. They mean nothing where `labelled` is false."""
         return self.label_table[[row.label_number for row in self.rows]]
 
     @cached_property
@@ -151,7 +151,7 @@ class Related:
     """The altered copies and bursts that a run found. Its places are in `Records.labelled`."""
 
     records_digest: str
-    """Of the records that were searched."""
+    """The digest of the records that were searched."""
     groups: list[int] = field(default_factory=list)
     """For each image, the place of the first of its group. Empty if nothing was found."""
     validation: list[int] | None = None
@@ -193,7 +193,7 @@ class Records:
         return Split([*train.rows, *validation.rows], train.label_table, None)
 
     def with_related(self, related: Related | None) -> "Records":
-        """With its groups and its split. What was found in other records is ignored."""
+        """With the groups and the split of `related`, unless that was found in other records."""
         if not related or related.records_digest != self.digest:
             return self
         names = self.labelled.names
@@ -207,7 +207,7 @@ class Records:
         return found if related.validation is None else found.holding_out(set(related.validation))
 
     def holding_out(self, places: set[int]) -> "Records":
-        """With these of the `labelled` images as the validation split."""
+        """The records, with these `places` among the `labelled` images as the validation split."""
         labelled = self.labelled
         splits = self.splits | {
             "train": labelled.take([n for n in range(len(labelled)) if n not in places]),
@@ -222,7 +222,7 @@ class Records:
 
     @contextmanager
     def in_shards(self, owner: object, wanted: int | None = None) -> Iterator["Records"]:
-        """With the training images in sound shards of their own, for `input_fn`.
+        """The records, with the training images in checked shards of their own, for `input_fn`.
 
         A fold's are copies, in `wanted` shards, that last for the block. They replace any that
         `owner` left when killed.
@@ -340,7 +340,7 @@ class Records:
 
 
 def open_records(folder: Path) -> Records:
-    """From the index. A shard that has changed since, or that has no index, is read and checked."""
+    """Opens the records from their index. A shard that is changed or not indexed is read whole."""
     cache.hold(folder)
     manifest = Manifest.read(folder)
     if manifest is None:

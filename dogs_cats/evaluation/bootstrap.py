@@ -23,7 +23,7 @@ _UNSEEN_ERROR = 1.75  # of a number, as a multiple of the largest error in the s
 _LEAST_SHAPE = 0.2
 
 
-class Imagined(NamedTuple):
+class ImaginedGroup(NamedTuple):
     """A group made from some `rows` of the sample. Each stands for `mass` images."""
 
     rows: np.ndarray
@@ -39,7 +39,7 @@ class Bootstrap:
         self.units = units(losses)[self.groups]
         self._drawn: dict[float, np.ndarray] = {}
 
-    def mistakes(self, key: str, own: Answered) -> Imagined:
+    def mistakes(self, key: str, own: Answered) -> ImaginedGroup:
         """Mistakes as confident as the model's answers are, and one as its most confident."""
         if not own.task.has_confidence:
             return self._large_errors(own)
@@ -59,13 +59,13 @@ class Bootstrap:
             predicted[every, part.labels] = part.predicted.min(axis=1)
             predicted[every, unlikeliest] = part.predicted.max(axis=1)
             answers = unlikeliest
-        return Imagined(rows, mass, Answered(own.task, predicted, answers, part.labels))
+        return ImaginedGroup(rows, mass, Answered(own.task, predicted, answers, part.labels))
 
-    def right_answers(self, own: Answered) -> Imagined:
+    def right_answers(self, own: Answered) -> ImaginedGroup:
         rows, mass = self._imagined_rows(own)
         labels = own.labels[rows]
         exact = own.task.floored(own.task.targets(labels).astype(float))
-        return Imagined(rows, mass, Answered(own.task, exact, labels, labels))
+        return ImaginedGroup(rows, mass, Answered(own.task, exact, labels, labels))
 
     def _imagined_rows(self, own: Answered) -> tuple[np.ndarray, np.ndarray]:
         """A group of the usual size. It has as many of the rarest class as a group of those has."""
@@ -77,15 +77,15 @@ class Bootstrap:
         size, rare_size = usual_size(self.groups), usual_size(self.groups[rare])
         return _spread((rare[:1], 1), (rare, rare_size - 1), (ranked, size - rare_size))
 
-    def _far_grades(self, own: Answered) -> Imagined:
+    def _far_grades(self, own: Answered) -> ImaginedGroup:
         """Images that get the grade farthest from their own."""
         top = len(own.task.classes) - 1
         farthest = np.where(own.labels > top / 2, 0, top)
         ranked = np.abs(farthest - own.labels).argsort(kind="stable")
         rows, mass = _spread((ranked[-1:], 1), (ranked, usual_size(self.groups) - 1))
-        return Imagined(rows, mass, replace(own.take(rows), answers=farthest[rows]))
+        return ImaginedGroup(rows, mass, replace(own.take(rows), answers=farthest[rows]))
 
-    def _large_errors(self, own: Answered) -> Imagined:
+    def _large_errors(self, own: Answered) -> ImaginedGroup:
         """A number has no worst mistake, so the worst image and the worst group are made worse."""
         errors = np.abs(own.answers - own.labels)
         by_group = np.bincount(self.groups, errors**2) / np.bincount(self.groups)
@@ -94,7 +94,7 @@ class Bootstrap:
         rows, mass = _spread((ranked[-1:], 1), (worst_group, usual_size(self.groups) - 1))
         labels = own.labels[rows]
         answers = labels + _UNSEEN_ERROR * (own.answers[rows] - labels)
-        return Imagined(rows, mass, Answered(own.task, answers[:, None], answers, labels))
+        return ImaginedGroup(rows, mass, Answered(own.task, answers[:, None], answers, labels))
 
     def groups_per_class(self, own: Answered) -> float:
         """The harmonic mean, over the classes in the labels, of the groups that have the class."""
@@ -102,7 +102,7 @@ class Bootstrap:
         return 1 / float(np.mean([usual_size(each) / len(each) for each in having] or 1))
 
     def draws(
-        self, key: str, own: Answered, imagined: Imagined | None, classes: np.ndarray | None
+        self, key: str, own: Answered, imagined: ImaginedGroup | None, classes: np.ndarray | None
     ) -> np.ndarray:
         """The figure under each weighting. Models with the same labels get the same weightings."""
         of_units = self._unit_weights(own, classes is not None)
@@ -124,7 +124,10 @@ class Bootstrap:
 
 
 def units(order_by: np.ndarray) -> np.ndarray:
-    """Each group's unit. Many groups are pooled at random, which keeps the variance and bounds the work."""
+    """For each group, the unit whose random weight it takes.
+
+    Past `_MOST_UNITS`, groups share units at random, which keeps the variance and bounds the work.
+    """
     places = order_by.argsort(kind="stable").argsort()
     return (np.random.default_rng(0).permutation(len(places)) % _MOST_UNITS)[places]
 
@@ -142,7 +145,7 @@ def unit_weights(count: int, shape: float) -> np.ndarray:
 
 
 def ends(lower: np.ndarray, upper: np.ndarray, bias: float = 0.0) -> tuple[float, float]:
-    """Of a 95% interval, from the draws for each end.
+    """The ends of a 95% interval, from the draws for each end.
 
     `bias` is how far plain draws lie above the sample's figure. That figure lies about as far
     above the truth, so the opposite end moves by twice as much.

@@ -37,31 +37,36 @@ def pairs(features: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> list
         features = features @ (directions / _WIDTH_FOR_MANY**0.5).astype(np.float32)
     members = (np.flatnonzero(classes == each) for each in np.unique(classes))
     members = (rows for rows in members if len(np.unique(groups[rows])) >= _FEWEST_IN_A_CLASS)
-    measured = [(rows, _Class(features[rows], groups[rows]).falls()) for rows in members]
+    measured = [
+        (rows, _ClassDistances(features[rows], groups[rows]).inverse_dimensions())
+        for rows in members
+    ]
     if sum(len(rows) for rows, _ in measured) < _FEWEST_PHOTOS:
         return []
-    of_all = np.concatenate([falls for _, falls in measured])
-    are_usual = _is_surely_below(_BURST_DIMENSION, of_all)
+    of_all = np.concatenate([inverse_dimensions for _, inverse_dimensions in measured])
+    most_classes_have_bursts = _is_surely_below(_BURST_DIMENSION, of_all)
     found: list[tuple[int, int]] = []
-    for rows, falls in measured:
-        if are_usual:
-            has_bursts = bool(np.median(falls, axis=0).max() > 1 / _INDEPENDENT_DIMENSION)
+    for rows, inverse_dimensions in measured:
+        if most_classes_have_bursts:
+            has_bursts = bool(
+                np.median(inverse_dimensions, axis=0).max() > 1 / _INDEPENDENT_DIMENSION
+            )
         else:
             is_large = len(rows) >= _FEWEST_TO_JUDGE_A_CLASS_ALONE
-            has_bursts = is_large and _is_surely_below(_BURST_DIMENSION, falls)
-        photos = _Class(features[rows], groups[rows])
+            has_bursts = is_large and _is_surely_below(_BURST_DIMENSION, inverse_dimensions)
+        photos = _ClassDistances(features[rows], groups[rows])
         merges = photos.bursts() if has_bursts else photos.repeats()
         found += [(one, other) for one, other in rows[merges].tolist()]
     return found
 
 
-def _is_surely_below(dimension: float, falls: np.ndarray) -> bool:
-    """By the median photo, less two standard errors, for bursts of either length."""
-    quantile = 0.5 - 1 / len(falls) ** 0.5
-    return bool(np.quantile(falls, quantile, axis=0).max() > 1 / dimension)
+def _is_surely_below(dimension: float, inverse_dimensions: np.ndarray) -> bool:
+    """Whether the median photo's dimension is below it by two standard errors, at either length."""
+    quantile = 0.5 - 1 / len(inverse_dimensions) ** 0.5
+    return bool(np.quantile(inverse_dimensions, quantile, axis=0).max() > 1 / dimension)
 
 
-class _Class:
+class _ClassDistances:
     """The photos of one class, and the distances from a sample of them to all the others."""
 
     def __init__(self, features: np.ndarray, groups: np.ndarray) -> None:
@@ -81,7 +86,7 @@ class _Class:
         ranks = np.minimum(rank, self._middle)
         return self._neighbours[np.arange(len(ranks)), ranks - 1], ranks
 
-    def falls(self) -> np.ndarray:
+    def inverse_dimensions(self) -> np.ndarray:
         """[photos, `_NEIGHBOURS`]: each photo's estimate of one over the intrinsic dimension.
 
         In d dimensions, log(k-th distance / nearest distance) averages (1 + ... + 1/(k-1)) / d.

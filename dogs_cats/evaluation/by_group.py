@@ -87,7 +87,7 @@ class Answers:
         return min(found, key=loss_to_choose_by)
 
     def selected(self, together: Groups, usable: np.ndarray | None = None) -> Selection[Pooling]:
-        """With a prediction for each group. `together` and `usable` have a row for each photo."""
+        """The best pooling, and each group's fair prediction. Both arguments are by photo."""
         firsts = self.members.firsts
         # Stratified, or a fold that is rich in one class would get a shift against that class.
         names, strata = list(map(str, range(len(firsts)))), self.task.strata(self.labels)
@@ -101,9 +101,14 @@ class Answers:
 def _calibrated(
     kind: Pooling, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, task: Task
 ) -> Pooling:
-    """With the scale and shifts of the least loss, by Newton's method. Labels are smoothed as in
-    `calibration.fit_scale`."""
-    targets, weights = task.softened(labels, 1 / (len(labels) + 2)), weights / weights.mean()
+    """That `kind` of pooling, with the scale and shifts of the least loss, by Newton's method.
+
+    The labels are smoothed as in `calibration.fit_scale`.
+    """
+    targets, weights = (
+        task.smoothed_targets(labels, 1 / (len(labels) + 2)),
+        weights / weights.mean(),
+    )
 
     def loss(scale: float, shift: np.ndarray) -> float:
         penalty = _SHIFT_PENALTY / 2 * shift @ shift
@@ -147,7 +152,7 @@ def losses(
     subjects: np.ndarray | None,
     is_weighted: bool = False,
 ) -> np.ndarray:
-    """To choose a model by: each photo's loss, or with a pooling its share of its group's loss.
+    """Each photo's loss, or with a pooling its share of its group's, to choose a model by.
 
     Their mean is the mean loss of an answer.
     """
@@ -166,7 +171,7 @@ def scores(
     groups: Groups,
     subjects: np.ndarray | None,
 ) -> Scores:
-    """As `selecting.scores`; but with a pooling, of the `subjects`, each pooled as others chose."""
+    """The photos' scores; or with a pooling the groups', each pooled as the other folds chose."""
     if not task.pooling or subjects is None:
         return selecting.scores(task, predicted, labels, groups)
     answers = Answers(task, predicted, labels, Members.of(subjects))

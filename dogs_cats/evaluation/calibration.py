@@ -60,7 +60,7 @@ def fit_scale(
     most = max(_FEWEST_IMAGES, _MOST_LOGITS // logits.shape[1])
     rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
     logits, labels = logits[rows].astype(np.float64), labels[rows]
-    targets = task.softened(labels, doubt=1 / (len(labels) + 2))
+    targets = task.smoothed_targets(labels, smoothing=1 / (len(labels) + 2))
     weight = task.image_weights(weights, labels)
     low, high = 1e-4, 1e3
     for _ in range(28):  # the loss is convex in the scale, so bisect on its slope

@@ -7,9 +7,9 @@ import numpy as np
 from dogs_cats.data import alignment, identities, images, likeness
 
 _CANDIDATES = 5  # for each image. More copies than that are linked through one another.
-_HORIZON = 16  # which neighbour tells how far away other photos are
-_STRANGER = 40  # and which is too far to be a copy
-# A candidate is at most this share as far as that neighbour.
+_USUAL_RANK = 16  # the 16th nearest neighbour shows how far away other photos usually are
+_CONTROL_RANK = 40  # the 40th is too far to be a copy, so it serves as a control
+# A candidate is at most this share of that usual distance away.
 _NEAR_BY_FEATURES, _NEAR_BY_SIGNATURE = 0.75, 0.6
 _MOST_TO_COMPARE, _NEAR_BY_FIT = 600, 0.5
 _CELL_SIZE, _CELLS_SEARCHED, _ROWS_AT_ONCE = 2000, 4, 512
@@ -38,13 +38,15 @@ def pairs(
 
 def _by_every_pair(sketches: np.ndarray) -> np.ndarray:
     """As `_candidates`, for a set that is small enough. It needs no features, which may be poor."""
-    if not _STRANGER < len(sketches) <= _MOST_TO_COMPARE:
+    if not _CONTROL_RANK < len(sketches) <= _MOST_TO_COMPARE:
         return np.zeros((0, 3), int)
     fits = alignment.rough_fits(sketches)
     np.fill_diagonal(fits, -1)
-    nearest = np.argsort(-fits, axis=1)[:, :_STRANGER]
+    nearest = np.argsort(-fits, axis=1)[:, :_CONTROL_RANK]
     misfits = 1 - np.take_along_axis(fits, nearest, axis=1)
-    rows, ranks = np.nonzero(misfits[:, :_CANDIDATES] < _NEAR_BY_FIT * misfits[:, _HORIZON, None])
+    rows, ranks = np.nonzero(
+        misfits[:, :_CANDIDATES] < _NEAR_BY_FIT * misfits[:, _USUAL_RANK, None]
+    )
     return np.column_stack([rows, nearest[rows, ranks], nearest[rows, -1]])
 
 
@@ -72,13 +74,16 @@ def shortened(features: np.ndarray) -> np.ndarray:
 
 
 def add_sketches(looks: np.ndarray, read: Callable[[int], bytes]) -> None:
-    """To those of the `looks` that have none, as in the records of an earlier release."""
+    """Adds a sketch to each of the `looks` that has none, as in an earlier release's records."""
     for row in np.flatnonzero(~looks["sketch"].any(axis=(1, 2))).tolist():
         looks["sketch"][row] = identities.sketch(images.clean(read(row)).thumbnail)
 
 
 def _are_copies(looks: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """A plain drawing, such as a circle, fits every other of its kind. So its stranger must not fit."""
+    """Whether each row of `_candidates` is a copy: its near image fits, and its control does not.
+
+    The control is needed since a plain drawing, such as a circle, fits every other of its kind.
+    """
     sketches = looks["sketch"]
     found = ~likeness.are_recoloured(*looks["signature"][candidates[:, :2].T])
     found[found] = alignment.agreement(sketches, candidates[found, :2]) > alignment.SAME_DETAIL
@@ -88,7 +93,7 @@ def _are_copies(looks: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 
 def _candidates(new: np.ndarray, known: np.ndarray | None, near: float) -> np.ndarray:
-    """[candidates, 3]: a row of `new`, an unusually near row of `known`, and a far one, its stranger.
+    """[candidates, 3]: a row of `new`, an unusually near row of `known`, and a far control.
 
     Without `known`, all are rows of `new`. Rows of zeros are unknown, and are passed over.
     """
@@ -99,13 +104,13 @@ def _candidates(new: np.ndarray, known: np.ndarray | None, near: float) -> np.nd
     squares, rows = _nearest(new[ours], others[theirs])
     rows = theirs[rows]
     last = np.isfinite(squares).sum(axis=1) - 1
-    strangers = rows[np.arange(len(rows)), last]
-    is_near = squares < near**2 * squares[:, _HORIZON - 1, None]  # all, where there are fewer
+    controls = rows[np.arange(len(rows)), last]
+    is_near = squares < near**2 * squares[:, _USUAL_RANK - 1, None]  # all, where there are fewer
     if known is None:
         is_near &= rows != ours[:, None]
     is_near &= is_near.cumsum(axis=1) <= _CANDIDATES
     places = np.nonzero(is_near)[0]
-    return np.column_stack([ours[places], rows[is_near], strangers[places]])
+    return np.column_stack([ours[places], rows[is_near], controls[places]])
 
 
 def _nearest(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,11 +124,11 @@ def _nearest(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray
     centres = centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-12)
     cells = (known @ centres.T).argmax(axis=1)
     searched = np.argsort(-(new @ centres.T), axis=1)[:, :_CELLS_SEARCHED]
-    squares = np.full((*searched.shape, _STRANGER), np.inf, np.float32)
+    squares = np.full((*searched.shape, _CONTROL_RANK), np.inf, np.float32)
     rows = np.zeros(squares.shape, np.int32)
     for cell in np.unique(cells):
         members, visits = np.flatnonzero(cells == cell), np.argwhere(searched == cell)
-        theirs, count = known[members], min(_STRANGER, len(members))
+        theirs, count = known[members], min(_CONTROL_RANK, len(members))
         lengths = (theirs**2).sum(axis=1)
         for start in range(0, len(visits), _ROWS_AT_ONCE):
             ours, turn = visits[start : start + _ROWS_AT_ONCE].T
@@ -131,7 +136,7 @@ def _nearest(new: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray
             best = np.argpartition(table, count - 1, axis=1)[:, :count]
             squares[ours, turn, :count] = np.take_along_axis(table, best, axis=1)
             rows[ours, turn, :count] = members[best]
-    order = np.argsort(squares.reshape(len(new), -1), axis=1)[:, :_STRANGER]
+    order = np.argsort(squares.reshape(len(new), -1), axis=1)[:, :_CONTROL_RANK]
     distances, nearest = (
         np.take_along_axis(a.reshape(len(new), -1), order, 1) for a in (squares, rows)
     )

@@ -16,7 +16,7 @@ _FEWEST_IN_A_MEAN = 5  # a mean of fewer offsets would give their images away
 
 @dataclass(frozen=True)
 class UsualOffsets:
-    """Those of held-out images. Each class has its own mean, so that their shares may change."""
+    """The offsets of held-out images. Each class has its own mean, so their shares may change."""
 
     means: np.ndarray
     counts: np.ndarray

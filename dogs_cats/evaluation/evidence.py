@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dogs_cats.evaluation import intervals, selecting, selective
+from dogs_cats.evaluation import bootstrap, intervals, selecting, selective
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.tasks.number import COVERAGE, Number, conformal_margin
 from dogs_cats.tasks.one_label import OneLabel
@@ -31,8 +31,10 @@ class Evidence:
         test = self.checks.get("test")
         if not test or len(test) < _FEWEST_TO_COMPARE or not self.held_out:
             return None
-        for ours, theirs in zip(_faults(task, test), _faults(task, self.held_out), strict=True):
-            if ours.mean() > theirs.mean() and _differ(
+        for ours, theirs in zip(
+            _losses_and_errors(task, test), _losses_and_errors(task, self.held_out), strict=True
+        ):
+            if ours.mean() > theirs.mean() and _means_differ(
                 ours, test.groups, theirs, self.held_out.groups
             ):
                 scores = selecting.scores(task, test.probabilities, test.labels, test.groups)
@@ -45,7 +47,7 @@ class Evidence:
     def breach(
         self, share: float, outcomes: Callable[[HeldOut], tuple[np.ndarray, np.ndarray]]
     ) -> str | None:
-        """If some `checks` fall short of `share` beyond noise, what they show.
+        """Words for the first of the `checks` that falls short of `share` beyond noise, if any.
 
         `outcomes` gives two masks: the images that the promise is about, and those that keep it.
         """
@@ -71,7 +73,7 @@ def gathered(
     validation_only: bool,
     own_validation: bool,
 ) -> Evidence:
-    """From the fair predictions of each split. `crossed` are of the training images, out of fold."""
+    """The evidence in each split's fair predictions. `crossed` are the out-of-fold ones."""
     held_out = validation if validation_only else HeldOut.joined([validation, crossed])
     checks = {"test": test} if test else {}
     if own_validation and validation and crossed and not validation_only:
@@ -91,8 +93,12 @@ def overrules(task: Task, validation: HeldOut, crossed: HeldOut) -> bool:
         return True
     if is_more_even(task, validation.labels, crossed.labels):
         return True
-    pairs = zip(_faults(task, validation), _faults(task, crossed), strict=True)
-    return any(_differ(ours, validation.groups, theirs, crossed.groups) for ours, theirs in pairs)
+    pairs = zip(
+        _losses_and_errors(task, validation), _losses_and_errors(task, crossed), strict=True
+    )
+    return any(
+        _means_differ(ours, validation.groups, theirs, crossed.groups) for ours, theirs in pairs
+    )
 
 
 def is_more_even(task: Task, validation: np.ndarray, train: np.ndarray) -> bool:
@@ -109,7 +115,7 @@ def is_more_even(task: Task, validation: np.ndarray, train: np.ndarray) -> bool:
     return bool(differ and found.var() < expected.var())
 
 
-def _faults(task: Task, part: HeldOut) -> list[np.ndarray]:
+def _losses_and_errors(task: Task, part: HeldOut) -> list[np.ndarray]:
     """Each image's loss; and whether its answer is wrong, or by how much if it is a number."""
     predicted, labels = part.probabilities, part.labels
     answers = selecting.held_out_answers(task, predicted, labels, part.groups)
@@ -117,10 +123,10 @@ def _faults(task: Task, part: HeldOut) -> list[np.ndarray]:
     return [task.losses(predicted, labels), errors.astype(float)]
 
 
-def _differ(
+def _means_differ(
     ours: np.ndarray, our_groups: np.ndarray, theirs: np.ndarray, their_groups: np.ndarray
 ) -> bool:
-    """Whether the means do, beyond noise."""
+    """Whether the means of `ours` and `theirs` differ beyond noise."""
     spread = np.concatenate([ours, theirs]).var()  # a few images may show none of their own
 
     def variance(values: np.ndarray, groups: np.ndarray) -> float:
@@ -140,7 +146,9 @@ def covering_new_groups(task: Task, held_out: HeldOut) -> Task:
     sizes = np.bincount(held_out.groups)
     if not isinstance(task, Number) or sizes.max(initial=0) < 2:
         return task
-    return task.tuned(held_out.probabilities, held_out.labels, _group_size(held_out))
+    return task.tuned(
+        held_out.probabilities, held_out.labels, bootstrap.usual_size(held_out.groups)
+    )
 
 
 def covering_the_sources_splits(task: Task, evidence: Evidence) -> tuple[Task, str | None]:
@@ -152,9 +160,11 @@ def covering_the_sources_splits(task: Task, evidence: Evidence) -> tuple[Task, s
         return task, None
     note = None
     for name, part in evidence.checks.items():
-        if breach := replace(evidence, checks={name: part}).breach(COVERAGE, partial(_held, task)):
+        if breach := replace(evidence, checks={name: part}).breach(
+            COVERAGE, partial(_labels_within_interval, task)
+        ):
             errors = task.errors(part.probabilities, part.labels)
-            task = replace(task, margin=conformal_margin(errors, _group_size(part)))
+            task = replace(task, margin=conformal_margin(errors, bootstrap.usual_size(part.groups)))
             note = (
                 f"The interval from `low` to `high` is widened to hold {COVERAGE:.0%} of the {name} "
                 f"labels too. Without that, {breach}."
@@ -162,10 +172,5 @@ def covering_the_sources_splits(task: Task, evidence: Evidence) -> tuple[Task, s
     return task, note
 
 
-def _held(task: Number, part: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+def _labels_within_interval(task: Number, part: HeldOut) -> tuple[np.ndarray, np.ndarray]:
     return np.ones(len(part), bool), task.errors(part.probabilities, part.labels) <= task.margin
-
-
-def _group_size(part: HeldOut) -> float:
-    """That of an image's group, on average."""
-    return float((np.bincount(part.groups) ** 2).sum() / len(part))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dogs_cats.evaluation import splits
+from dogs_cats.tasks.pooling import Members
 
 Groups = Sequence[Hashable] | np.ndarray
 """For each image, a name or a number that it shares with the rest of its group."""
@@ -50,13 +51,11 @@ class Folds:
             yield own, ~own
 
     def take(self, rows: np.ndarray) -> "Folds":
-        """Of these images only, each in the fold that it had."""
+        """The folds of these images only, each in the fold that it had."""
         return Folds(self.numbers[rows], self.groups[rows])
 
 
 def _numbered(groups: Groups) -> np.ndarray:
-    """In the order of their first images, so that what a group is called does not matter."""
-    numbers: dict[Hashable, int] = {}
-    each = groups.tolist() if isinstance(groups, np.ndarray) else groups
-    numbered = np.array([numbers.setdefault(group, len(numbers)) for group in each], int)
-    return numbered if len(numbers) > 1 else np.arange(len(numbered))
+    """Numbers the groups in the order of their first images, so that their names do not matter."""
+    firsts, numbers = Members.of(groups)
+    return numbers if len(firsts) > 1 else np.arange(len(numbers))

@@ -33,7 +33,7 @@ class Scored:
     unknown_classes: dict[str, int] = field(default_factory=dict)
     """The images of each class that the source has and the run lacks."""
     records: Records | None = None
-    """Of the source, if the images are not the run's own held-out ones."""
+    """The source's records, if the images are not the run's own held-out ones."""
 
     def scores(self) -> Scores:
         own = self.predictions
@@ -51,7 +51,7 @@ class Scored:
 
     @property
     def can_be_scored(self) -> bool:
-        """A handful that remain of many say nothing."""
+        """Whether enough images remain. A handful that are left of many say nothing."""
         fewest = _FEWEST_LEFT if self.predictions.notes else 1
         return len(self.predictions) >= fewest and not self.lacks_second_photos
 
@@ -64,7 +64,7 @@ class Scored:
 
 
 def choose(records: Records, parts: Mapping[str, Scored]) -> dict[str, Any] | str:
-    """As `summary.json` holds it, or the reason why there is none. `parts` is by split."""
+    """The headline as `summary.json` holds it, or why there is none. `parts` is by split."""
     usable = {key: part for key, part in parts.items() if part.can_be_scored}
     notes = [
         f"{TITLES[key]} images: {note}"
@@ -80,11 +80,11 @@ def choose(records: Records, parts: Mapping[str, Scored]) -> dict[str, Any] | st
         return " ".join(
             ["No image is left to score the model on.", *notes, "Add photos that are new to it."]
         )
-    made = [key for key in usable if key != "test"] or ["test"]
-    chosen = max(made, key=lambda key: len(usable[key].predictions))
+    our_splits = [key for key in usable if key != "test"] or ["test"]
+    chosen = max(our_splits, key=lambda key: len(usable[key].predictions))
     enough = min(ENOUGH_IMAGES, len(usable[chosen].predictions))
-    the_users = ["test", "validation"] if records.manifest.own_validation else ["test"]
-    for key in the_users:
+    sources_own_splits = ["test", "validation"] if records.manifest.own_validation else ["test"]
+    for key in sources_own_splits:
         own = parts[key].predictions
         if not (why := _why_not(own, enough, records)) and key in usable:
             chosen = key
@@ -101,7 +101,7 @@ def choose(records: Records, parts: Mapping[str, Scored]) -> dict[str, Any] | st
         f"{other.scores().line(TITLES[key])}. That differs beyond noise, so those images are unlike "
         "these, as from another camera or site. Expect the score of the ones most like your own."
         for key, other in usable.items()
-        if (key in the_users or chosen in the_users) and _are_apart(ranges, other)
+        if (key in sources_own_splits or chosen in sources_own_splits) and _are_apart(ranges, other)
     ]
     return {
         "split": chosen,
@@ -114,7 +114,10 @@ def choose(records: Records, parts: Mapping[str, Scored]) -> dict[str, Any] | st
 
 
 def _why_not(own: HeldOut, enough: int, records: Records) -> str | None:
-    if len(own) < max(enough, _FEWEST_LEFT * bool(own.notes)):
+    """Why these images of the source's own split cannot give the headline, if they cannot."""
+    if own.notes:  # some images were left out
+        enough = max(enough, _FEWEST_LEFT)
+    if len(own) < enough:
         return f"only {len(own):,} can be scored"
     counts = records.class_counts()
     if counts[records.task.counts(own.labels) > 0].sum() < _LEAST_COVERED * counts.sum():
@@ -147,4 +150,4 @@ def beats_prior(
     guesses = np.broadcast_to(prior, held_out.probabilities.shape)
     gains = task.losses(guesses, labels) - task.losses(held_out.probabilities, labels)
     gains = gains * task.choices * task.image_weights(class_weights, labels)
-    return shortcuts.is_clear_gain(gains, held_out.groups, 2 * clearly)
+    return shortcuts.is_clear_gain(gains, held_out.groups, standard_errors=2 if clearly else 0)

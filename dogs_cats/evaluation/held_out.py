@@ -214,7 +214,7 @@ def shared_rows(held_out: Sequence[HeldOut]) -> list[HeldOut]:
 
 
 def _rows_by_content(held_out: HeldOut) -> dict[object, int]:
-    """By image, label and which copy it is; in the order of their names."""
+    """Each row, keyed by its image, its label and which copy it is; in the order of the names."""
     labels = map(str, held_out.labels.tolist())
     keys = list(zip(held_out.images["digest"].tolist(), labels, strict=True))
     copies, rows = Counter[object](), dict[object, int]()

@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 
 def wilson(right: float, count: float) -> Interval:
-    """For a share. Unlike a bootstrap, it has width when there are no errors.
+    """Wilson's interval for a share. Unlike a bootstrap, it has width when there are no errors.
 
     Wilson's own interval reads too much into one or two errors, so Poisson's bound widens it there.
     """
@@ -68,7 +68,7 @@ def design_effect(right: np.ndarray, classes: np.ndarray, groups: np.ndarray) ->
 
 
 def of_share(right: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> Interval:
-    """For the mean of the classes' shares that are `right`, from each one's Wilson interval."""
+    """The interval for the mean of the classes' shares that are `right`, from Wilson's for each."""
     classes = np.unique(classes, return_inverse=True)[1]
     worth = 1 / design_effect(right, classes, groups)
     hits, counts = worth * np.bincount(classes, right), worth * np.bincount(classes)

@@ -48,7 +48,7 @@ class Memory:
         return self.seen if self.in_backbone or with_head else self.inherited
 
     def fair_parts(self, saved: HeldOut) -> tuple[HeldOut, HeldOut]:
-        """Of the run's own predictions: for validation images, and for training ones, out of fold."""
+        """The run's fair predictions: for validation images, and for training ones, out of fold."""
         validation = replace(saved.where(saved.is_validation), images=self.validation)
         crossed = saved.where(saved.by_best & ~saved.is_validation)
         crossed = replace(crossed, images=self.train[: len(crossed)])  # all of them, or none
@@ -58,7 +58,7 @@ class Memory:
         )
 
     def salted(self, salt: int) -> "Memory":
-        """With no hash that a guess at a patient's id could be tried against, without the salt."""
+        """The memory with salted hashes, so that nobody can test a guess at a patient's id."""
         before = without_names(self.inherited.learned, self.inherited.chose)
         train, validation, learned, chose = (
             identities.salted(images, salt) for images in (self.train, self.validation, *before)
@@ -90,7 +90,7 @@ class Memory:
 
 
 def without_names(*parts: np.ndarray) -> list[np.ndarray]:
-    """With the lowest digest among them as their `together`, in place of the hash of a name."""
+    """The images, with each group's lowest digest as its `together`, and not its name's hash."""
     together, digests = (np.concatenate([p[key] for p in parts]) for key in ("together", "digest"))
     order = np.argsort(digests)
     groups, firsts = np.unique(together[order], return_index=True)

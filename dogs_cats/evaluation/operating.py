@@ -30,7 +30,7 @@ class SetOn:
     """How many of both kinds have the class."""
     groups_of_class: int
     includes_scored: bool
-    """If so, each image was scored by a threshold that was set without its group."""
+    """Whether the scored images are among them. Each then has a threshold set without its group."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,12 @@ class OperatingPoints:
 def points(scored: Scored, promising: Task, held_out: HeldOut, is_own: bool) -> OperatingPoints:
     """`promising` got its threshold from `held_out`. `is_own` says that `scored` are among those."""
     task, own = scored.task, scored.predictions
-    assert task.sought and promising.sought
-    number, share = task.sought.number, task.sought.share
+    assert task.recall_target and promising.recall_target
+    number, share = task.recall_target.number, task.recall_target.share
     answers = selecting.answers_to_score(task, own.probabilities, own.labels, own.groups)
     called, has = (task.targets(each)[:, number] == 1 for each in (answers, own.labels))
-    setting = promising.targets(held_out.labels)[:, promising.sought.number] == 1
-    validation, least = int(held_out.is_validation.sum()), float(promising.sought.least)
+    setting = promising.targets(held_out.labels)[:, promising.recall_target.number] == 1
+    validation, least = int(held_out.is_validation.sum()), float(promising.recall_target.threshold)
     return OperatingPoints(
         name=task.classes[number],
         recall=share,
@@ -106,7 +106,7 @@ def specificity_at(
     sizes = [bootstrap.usual_size(own) for _, own in sides]
     fewest_groups = min(len(own) / size for (own, _), size in zip(sides, sizes, strict=True))
     # Groups are numbered by their scores, so that neither their names nor their order matter.
-    units = bootstrap.units(np.bincount(groups, ranks + 0.5 * has))
+    units = bootstrap.units(np.bincount(groups, np.where(has, ranks + 0.5, ranks)))
     weights = bootstrap.unit_weights(units.max() + 1, 1 - 2 / fewest_groups)
     bad, good = [], []
     for drawn, *imagined in zip(weights[:-1].T, weights[-1], weights[-1][::-1], strict=True):

@@ -38,7 +38,9 @@ class Difference:
 
 
 def difference(old: Scored, new: Scored) -> Difference:
-    """In the new run's metric, or else the old one's. Both have the same images, in one order.
+    """The new score less the old, in the new run's metric or else the old one's.
+
+    Both runs must have the same images, in the same order.
 
     Each end of the interval allows for a group, not in the sample, on which only one model is wrong.
     Where there is an exact test, the interval also holds 0 unless that test rules it out.
@@ -59,7 +61,7 @@ def difference(old: Scored, new: Scored) -> Difference:
         gaps = np.bincount(sample.groups, second - first)
         if np.count_nonzero(gaps) > _MOST_GAPS:  # pools of groups give an exact test too
             gaps = np.bincount(sample.units, second - first)
-        if _chance_of_signs(gaps) > _ONE_SIDE:
+        if _sign_flip_p_value(gaps) > _ONE_SIDE:
             low, high = min(low, 0.0), max(high, 0.0)
     gap = after.score - before.score
     return Difference(count, metric, scores, gap, (min(low, gap), max(high, gap)))
@@ -69,7 +71,7 @@ def difference(old: Scored, new: Scored) -> Difference:
 class _Model:
     answered: Answered
     classes: np.ndarray | None
-    """Those that its score is a mean over."""
+    """The classes that its score is a mean over."""
     score: float
 
     @classmethod
@@ -100,8 +102,8 @@ def _gaps(metric: str, erring: _Model, other: _Model, sample: bootstrap.Bootstra
     return first[:shared] - second[:shared]
 
 
-def _chance_of_signs(gaps: np.ndarray) -> float:
-    """Of a total as far to its side of 0, if each group's gap were as likely to have either sign.
+def _sign_flip_p_value(gaps: np.ndarray) -> float:
+    """The one-sided p-value of the gaps' total, if each were as likely to have either sign.
 
     Gaps of one size give McNemar's exact test. Other gaps have their signs flipped at random.
     """

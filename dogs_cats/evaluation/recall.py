@@ -12,14 +12,14 @@ from dogs_cats.evaluation import intervals, selecting, selective
 from dogs_cats.evaluation.evidence import Evidence
 from dogs_cats.evaluation.folds import Folds
 from dogs_cats.evaluation.held_out import HeldOut
-from dogs_cats.tasks.task import Sought, Task
+from dogs_cats.tasks.task import RecallTarget, Task
 
 _ROUNDING = 1e-6
 _RISK = 0.7 * selective.RISK  # the rest is for the final model, which differs from its folds
 
 
 def promising(task: Task, evidence: Evidence | None, name: str, share: float) -> Task:
-    """`task`, deciding so that it finds `share` of that class. Says what it costs."""
+    """`task`, with a threshold that finds `share` of the class `name`. Reports the false alarms."""
     if not task.has_confidence or name not in task.classes:
         known = some(task.classes, 10) if task.has_confidence else "none, as it gives numbers"
         raise UserError(f"--recall: the run has no class {name}. It has {known}.")
@@ -32,17 +32,19 @@ def promising(task: Task, evidence: Evidence | None, name: str, share: float) ->
     number = task.classes.index(name)
     scores, has = _scores(task, held_out, number)
     groups = held_out.groups[has]
-    if (least := _least(scores[has], groups, share)) is None:
+    if (threshold := _highest_safe_threshold(scores[has], groups, share)) is None:
         separate = separate_ones(task, int(has.sum()), len(set(groups)))
         raise UserError(
             f"--recall: promising {share:g} needs at least {selective.images_needed(share):,} "
             f"unrelated held-out {task.counted} of {name}. The run has {has.sum():,}{separate}. "
             f"Add labelled {task.counted}, or ask for less."
         )
-    seeking = replace(task, sought=Sought(number, share, least * (1 - _ROUNDING)))
+    with_target = replace(
+        task, recall_target=RecallTarget(number, share, threshold * (1 - _ROUNDING))
+    )
 
     def outcomes(part: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-        answers = seeking.decide(part.probabilities)
+        answers = with_target.decide(part.probabilities)
         return task.targets(part.labels)[:, number] == 1, task.targets(answers)[:, number] == 1
 
     if breach := evidence.breach(share, outcomes):
@@ -50,14 +52,14 @@ def promising(task: Task, evidence: Evidence | None, name: str, share: float) ->
             f"--recall: the promise to find {share:g} of {name} is withdrawn: {breach}. Add images "
             "like those to the training images, or give them as the validation split."
         )
-    how = f"also from a probability of {least:.3g}" if least < 1 else "as usual"
-    before, after = ((scores[~has] >= cut).sum() for cut in (1, least))
+    how = f"also from a probability of {threshold:.3g}" if threshold < 1 else "as usual"
+    before, after = ((scores[~has] >= cut).sum() for cut in (1, threshold))
     messages.say(
         f"Answering {name} {how}, for a recall of {share:g}. That gives false alarms on {after:,} "
         f"of the {(~has).sum():,} held-out {task.counted} that are not {name} "
         f"({after / max(1, (~has).sum()):.1%}), against {before:,} without --recall."
     )
-    return seeking
+    return with_target
 
 
 def separate_ones(task: Task, count: int, separate: int) -> str:
@@ -69,30 +71,35 @@ def separate_ones(task: Task, count: int, separate: int) -> str:
 
 def cross_fitted(task: Task, held_out: HeldOut, rows: np.ndarray) -> Task:
     """For scoring those `rows`: each gets a threshold that was set without its group."""
-    if not (sought := task.sought):
+    if not (recall_target := task.recall_target):
         return task
-    scores, has = _scores(task, held_out, sought.number)
+    scores, has = _scores(task, held_out, recall_target.number)
 
     def choose(among: np.ndarray) -> float:
-        least = _least(scores[has & among], held_out.groups[has & among], sought.share)
-        return float(scores[has & among].min(initial=1)) if least is None else least
+        threshold = _highest_safe_threshold(
+            scores[has & among], held_out.groups[has & among], recall_target.share
+        )
+        return float(scores[has & among].min(initial=1)) if threshold is None else threshold
 
     folds = Folds.of_groups(held_out.groups)
     cuts = selecting.select(folds, choose, lambda cut, own: np.full(own.sum(), cut)).held_out
-    return replace(task, sought=sought._replace(least=cuts[rows]))
+    return replace(task, recall_target=recall_target._replace(threshold=cuts[rows]))
 
 
 def _scores(task: Task, held_out: HeldOut, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's probability of the class, or 1 if that is its usual answer; and if it has it."""
+    """Each image's score for the class, and whether its label has the class.
+
+    The score is the class's probability, or 1 where the class is the usual answer anyway.
+    """
     predicted, labels = held_out.probabilities, held_out.labels
     usual = selecting.held_out_answers(
-        replace(task, sought=None), predicted, labels, held_out.groups
+        replace(task, recall_target=None), predicted, labels, held_out.groups
     )
     called, has = (task.targets(each)[:, number] == 1 for each in (usual, labels))
     return np.where(called, 1.0, predicted[:, number]), has
 
 
-def _least(scores: np.ndarray, groups: np.ndarray, share: float) -> float | None:
+def _highest_safe_threshold(scores: np.ndarray, groups: np.ndarray, share: float) -> float | None:
     """The highest of a class's own `scores` from which `share` can be promised, if any."""
 
     def is_too_high(level: float) -> bool:

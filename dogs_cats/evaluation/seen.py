@@ -22,7 +22,7 @@ class Seen:
 
     learned: np.ndarray = field(default_factory=_no_images)
     chose: np.ndarray = field(default_factory=_no_images)
-    """Those that only picked the model from several, or calibrated it."""
+    """The images that only picked the model from several, or calibrated it."""
     unknown: tuple[str, ...] = ()
     """Runs that had a part in the model, and whose images are not known."""
     foreign: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ def _look_alikes(images: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def marked(images: np.ndarray, seen: Seen) -> np.ndarray:
-    """With a mark on each altered copy and look-alike of what was `seen`, for `unseen` to go by.
+    """`images`, with each altered copy and look-alike of what was `seen` marked for `unseen`.
 
     That search is slow and needs the images' features, so a memory keeps its result.
     """

@@ -20,7 +20,7 @@ Choice = TypeVar("Choice")
 @dataclass(frozen=True)
 class Selection(Generic[Choice]):
     choice: Choice
-    """By all the images. It is for new ones."""
+    """The choice made on all the images, which is the one to use on new images."""
     by_fold: list[Choice]
     """For each fold, the choice of the other folds."""
     held_out: np.ndarray
@@ -50,7 +50,7 @@ def held_out_answers(
     task: Task, predicted: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> np.ndarray:
     """As `task.decide`, but each image by thresholds that were tuned without its group."""
-    untuned = replace(task.untuned(), sought=None)
+    untuned = replace(task.untuned(), recall_target=None)
 
     def tune(among: np.ndarray) -> Task:
         return untuned.tuned(predicted[among], labels[among]) if among.any() else untuned
@@ -60,18 +60,23 @@ def held_out_answers(
 
     if not task.is_tunable:
         return task.untuned().decide(predicted)
-    return task.with_sought(select(Folds.of_groups(groups), tune, decide).held_out, predicted)
+    return task.with_recall_target(
+        select(Folds.of_groups(groups), tune, decide).held_out, predicted
+    )
 
 
 def answers_to_score(
     task: Task, predicted: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> np.ndarray:
-    """By the task's thresholds. Give `task.untuned()` for the images that those were tuned on."""
+    """The answers by the task's thresholds, or by cross-fitted ones if it has none.
+
+    For the images that the thresholds were tuned on, give `task.untuned()`.
+    """
     if task.thresholds:
         return task.decide(predicted)
     return held_out_answers(task, predicted, labels, groups)
 
 
 def scores(task: Task, predicted: np.ndarray, labels: np.ndarray, groups: Groups) -> Scores:
-    """Of `answers_to_score`."""
+    """The scores of `answers_to_score`."""
     return task.score_answers(predicted, answers_to_score(task, predicted, labels, groups), labels)

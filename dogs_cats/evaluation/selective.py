@@ -30,7 +30,7 @@ def chance_by_luck(right: float, count: float, share: float) -> float:
 
 
 def images_needed(share: float) -> int:
-    """With fewer independent images, not even a perfect record promises `share`."""
+    """The fewest independent images, all answered correctly, that can promise `share`."""
     return math.ceil(math.log(RISK) / math.log(share))
 
 

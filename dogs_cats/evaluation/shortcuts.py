@@ -13,7 +13,7 @@ _PHOTO_COUNT = "a group's number of photos"
 
 
 def is_clear_gain(gains: np.ndarray, groups: np.ndarray, standard_errors: float) -> bool:
-    """Of each image's loss, summed over its choices."""
+    """Whether the mean of `gains`, each image's fall in loss, is that many standard errors above 0."""
     error = np.linalg.norm(np.bincount(groups, gains - gains.mean())) / len(gains)
     return bool(gains.mean() > max(0.01, standard_errors * float(error)))
 
@@ -49,7 +49,10 @@ def doubts(task: Task, scored: HeldOut) -> list[str]:
 
 
 def _losses(values: np.ndarray, scored: HeldOut, task: Task) -> np.ndarray:
-    """Of predicting each image by the labels of those, in other groups, with a value like its own."""
+    """Each image's loss when it is predicted from `values` alone, such as the images' brightness.
+
+    The prediction is the mean label of the images in other groups that have a similar value.
+    """
     count = np.clip(len(values) // _IMAGES_PER_BIN, 2, _MOST_BINS)
     edges = np.unique(np.quantile(values, np.linspace(0, 1, count + 1)))
     # A value that many images share is an edge, and gets a bin to itself.

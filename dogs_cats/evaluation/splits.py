@@ -99,8 +99,8 @@ def spread_rows(
 ) -> list[int]:
     """`count` rows at random, and more where a class would have fewer than `each_class`.
 
-    The images' digests are the dice. So the rows picked from a part of a sample are mostly those
-    picked from all of it, and their features are computed once.
+    The images' digests give the random order. So the rows picked from a part of a sample are mostly
+    those picked from all of it, and their features are computed once.
     """
     seen: Counter[Hashable] = Counter()
     rows = []

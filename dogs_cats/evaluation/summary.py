@@ -52,7 +52,7 @@ class Summary(Training):
     task: dict[str, Any] | None
     images: dict[str, int]
     validation: SavedScores | None
-    """Where the run has no validation images, its cross-validation."""
+    """The validation scores; or the cross-validation's, if the run has no validation images."""
     cross_validation: SavedScores | None
     out_of_fold: NotRequired[SavedScores | None]
     test: SavedScores | None

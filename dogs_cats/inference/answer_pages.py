@@ -14,8 +14,8 @@ _NEVER_SURE = 2.0  # above any probability, and unlike infinity it fits in JSON
 def rules(task: Task, threshold: Threshold) -> dict[str, Any]:
     """How the run gets from probabilities to an answer, as `answer_page/words.js` reads it."""
     recall = None
-    if task.sought:
-        number, share, least = task.sought
+    if task.recall_target:
+        number, share, least = task.recall_target
         recall = {"class": number, "share": share, "from": float(least)}
     return {
         "classes": task.classes,

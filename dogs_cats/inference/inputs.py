@@ -78,7 +78,7 @@ def _expanded(text: str) -> list[str]:
 
 
 def _is_table(text: str) -> bool:
-    return not images.SUFFIXES.search(text) and table_source.is_meant([_absolute(text)])
+    return not images.SUFFIXES.search(text) and table_source.are_all_tables([_absolute(text)])
 
 
 def _add_contents(

@@ -96,12 +96,12 @@ def of_source(
         messages.warn(f"Not scored, as the source never gives {some(absent)}.")
     every, task = scored.predictions, scored.task
     memories = list(map(remembering.of_run, runs))
-    if task.sought:  # the validation images set its threshold
+    if task.recall_target:  # the validation images set its threshold
         memories = [replace(m, train=np.concatenate([m.train, m.validation])) for m in memories]
     fair = recognising.unseen_of(every, images, memories, predictor, extractor)
     if Scored(fair, task).can_be_scored:
         return Scored(fair, task, unknown, found)
-    if task.sought:
+    if task.recall_target:
         raise UserError(
             f"--recall cannot be scored on {source}: only {len(fair):,} of its {task.counted} are "
             "new to the model and its threshold. Give new images, or no source."
@@ -211,11 +211,11 @@ def on_classes(classes: Collection[str], every: HeldOut, found: Records, task: T
     if task.multi_label:
         columns = np.isin(task.classes, list(own.values()))
         cuts = tuple(compress(task.thresholds or (), columns)) or None
-        if (sought := task.sought) and not columns[sought.number]:
-            raise UserError(f"--recall: the source never gives {task.classes[sought.number]}.")
-        sought = sought and sought._replace(number=int(columns[: sought.number].sum()))
+        if (target := task.recall_target) and not columns[target.number]:
+            raise UserError(f"--recall: the source never gives {task.classes[target.number]}.")
+        target = target and target._replace(number=int(columns[: target.number].sum()))
         kept = tuple(compress(task.classes, columns))
-        task = replace(task, classes=kept, thresholds=cuts, sought=sought)
+        task = replace(task, classes=kept, thresholds=cuts, recall_target=target)
         pooled = None if every.pooled is None else every.pooled[:, columns]
         every = replace(every, probabilities=every.probabilities[:, columns], pooled=pooled)
     else:

@@ -139,7 +139,7 @@ def _quoted(message: str) -> str:
 
 
 def _remedy(slug: str, status: int) -> str:
-    """Empty where only Kaggle's message can tell, as for the daily limit of submissions."""
+    """What to do. It is empty where only Kaggle's message can tell, as for the daily limit."""
     if status == 429 or status >= 500:
         return "Try again later."
     rules = (

@@ -19,9 +19,9 @@ from dogs_cats.kaggle import sample
 from dogs_cats.tasks import metrics
 from dogs_cats.tasks.task import Task
 
-_WHERE = "Give the setting to `dogs-cats train`, with --restart if the run already exists."
-_LEAVE_OUT = f"leave that file out with `ignore` in data.layout. {_WHERE}"
-_REMEDY = f"or {_LEAVE_OUT}"
+_WHERE_TO_SET = "Give the setting to `dogs-cats train`, with --restart if the run already exists."
+_LEAVE_OUT = f"leave that file out with `ignore` in data.layout. {_WHERE_TO_SET}"
+_OR_LEAVE_OUT = f"or {_LEAVE_OUT}"
 _FIGURE = re.compile(r"[-+0-9.eE]+(,[0-9]+)?|(?i:nan)")
 # Any other word in a heading could turn its meaning round, as in `cancer_free`.
 _NEUTRAL_WORD = re.compile(r"is|has|of|class|label|target|score|p|prob(a|ability)?|pred(iction)?")
@@ -74,7 +74,7 @@ def wanted(records: Records, task: Task | None = None) -> bool:
 
 
 def are_ids_groups(records: Records, task: Task) -> bool:
-    """With one answer for each group they are, unless the sample lists the test images themselves."""
+    """Whether the ids name groups. With one answer a group they do, unless the sample lists images."""
     if not task.pooling or not (template := records.manifest.template):
         return bool(task.pooling)
     test, theirs = records.splits["test"], template["ids"].split("\n")
@@ -186,14 +186,17 @@ def _of_one_class(task: Task, column: str, scored: int, settings: Submission) ->
 def _class_meant(
     column: str, task: Task, numbers: dict[str, int], settings: Submission
 ) -> int | None:
-    """Of two: the positive class, else the one in the heading, else the higher label, else dog."""
+    """Which of two classes the column is for, or None if nothing says.
+
+    It is the class in the heading, or else the positive class, the higher label number, or dog.
+    """
     classes, stated = task.classes, task.positive_class
     if not column or (named := _class_of(column, classes, {})) is None:
         named = _mentioned(column, classes)
     if stated and named is not None and classes[named] != stated:
         raise UserError(
             f"The sample submission's `{column}` is for the class {classes[named]}, but "
-            f"data.positive_class is {stated}. Set data.positive_class={classes[named]}, {_REMEDY}"
+            f"data.positive_class is {stated}. Set data.positive_class={classes[named]}, {_OR_LEAVE_OUT}"
         )
     if named is not None:
         return named
@@ -202,7 +205,7 @@ def _class_meant(
         return classes.index(stated)
     own = [str(numbers.get(name, name)) for name in classes]
     if all(re.fullmatch(r"[-+]?[0-9]+", each) for each in own):
-        return int(int(own[1]) > int(own[0]))
+        return 1 if int(own[1]) > int(own[0]) else 0
     return classes.index("dog") if set(classes) == {"cat", "dog"} else None
 
 
@@ -210,7 +213,7 @@ def _order_unknown(file: str, column: str, classes: Sequence[str]) -> UserError:
     return UserError(
         f"{file} has numbers in `{column}`, and does not say which class a number means. List the "
         f"classes in the order of the competition's numbers, from 0: "
-        f"data.classes=[{','.join(classes)}]. {_WHERE}"
+        f"data.classes=[{','.join(classes)}]. {_WHERE_TO_SET}"
     )
 
 
@@ -218,7 +221,7 @@ def _class_unknown(file: str, column: str, classes: Sequence[str]) -> UserError:
     return UserError(
         f"{file} has numbers in `{column}`, and does not say which class they are for. Name it: "
         f"data.positive_class={classes[0]} or data.positive_class={classes[1]}. Or list it "
-        f"last, as in data.classes=[{classes[1]},{classes[0]}]. {_WHERE}"
+        f"last, as in data.classes=[{classes[1]},{classes[0]}]. {_WHERE_TO_SET}"
     )
 
 
@@ -242,13 +245,13 @@ def _mentioned(heading: str, classes: Sequence[str]) -> int | None:
 def _class_of(text: str, classes: Sequence[str], numbers: dict[str, int]) -> int | None:
     """The class that a heading or a cell means: by its name, however spelled, or by its number."""
 
-    def plain(name: str) -> str:
+    def squeezed(name: str) -> str:
         return re.sub(r"[\s_-]+", "", class_name(name)).casefold()
 
     if text in classes:
         return classes.index(text)
     number = re.fullmatch(r"(?i)(?:class|label|target|prob|[cp])?[-_ ]?([0-9]+)", text)
-    found = [n for n, name in enumerate(classes) if plain(name) == plain(text)] or [
+    found = [n for n, name in enumerate(classes) if squeezed(name) == squeezed(text)] or [
         n for n, name in enumerate(classes) if number and str(numbers.get(name, name)) == number[1]
     ]
     return found[0] if len(found) == 1 else None
@@ -264,7 +267,9 @@ def of_sample(records: Records, task: Task, numbers: dict[str, int], settings: S
     settings = _for_metric(task, cells, settings)
     if not task.has_confidence:
         if len(columns) > 1 or not all(map(_FIGURE.fullmatch, cells)):
-            raise UserError(f"{file} does not ask for one number. Change data.target, {_REMEDY}")
+            raise UserError(
+                f"{file} does not ask for one number. Change data.target, {_OR_LEAVE_OUT}"
+            )
         return _number(task)
     if len(columns) == 1:
         lists = [cell for cell in cells if _is_list(cell, task, numbers)]
@@ -278,13 +283,13 @@ def of_sample(records: Records, task: Task, numbers: dict[str, int], settings: S
     if sorted(scored) != list(range(len(classes))) or len(scored) < len(columns):
         raise UserError(
             f"{file} has the columns {some(columns, 10)}, but the classes are {some(classes, 10)}. "
-            f"If those are numbers, name them in data.classes; {_REMEDY}"
+            f"If those are numbers, name them in data.classes; {_OR_LEAVE_OUT}"
         )
     return _scores(task, scored, settings)
 
 
 def _is_list(cell: str, task: Task, numbers: dict[str, int]) -> bool:
-    """Two other words are taken for one placeholder, such as `not sure`."""
+    """Whether a sample's cell lists classes. Two unknown words, as in `not sure`, are no list."""
     parts = re.split(r"[|;, ]+", cell.strip())
     if len(parts) == 1 or _class_of(cell, task.classes, numbers) is not None:
         return False
@@ -297,7 +302,11 @@ def _is_list(cell: str, task: Task, numbers: dict[str, int]) -> bool:
 def _of_lists(
     file: str, column: str, cells: list[str], task: Task, numbers: dict[str, int], mark: str
 ) -> Form:
-    """The labels that apply; or of classes, as many of the likeliest as the sample's `cells` have."""
+    """The form for a column of lists.
+
+    With several labels, it lists those that apply. Otherwise it lists the likeliest classes, as many
+    as the longest of the sample's `cells` has.
+    """
     lists = [[part.strip() for part in cell.split(mark) if part.strip()] for cell in cells]
     parts, classes = [part for each in lists for part in each], task.classes
     if _has_fractions([part for part in parts if _FIGURE.fullmatch(part) and part not in classes]):
@@ -332,7 +341,7 @@ def _of_one_column(
             return _answers(task, column, classes)
         raise UserError(
             f"{file} has answers such as {words[0]}, but the classes are {some(classes)}. Give them "
-            f"the sample's names (for numbers, with data.classes), {_REMEDY}"
+            f"the sample's names (for numbers, with data.classes), {_OR_LEAVE_OUT}"
         )
     are_own = are_numbers(own) and set(own) != {"0", "1"} and cells and set(cells) <= set(own)
     if len(classes) == 2 and not are_own:
@@ -345,7 +354,7 @@ def _of_one_column(
             raise UserError(
                 f"{file} asks for one fraction an image, such as {cells[-1]}, but there are "
                 f"{len(classes)} classes. If the labels are measurements, set data.target=number. "
-                f"Otherwise check them, {_REMEDY}"
+                f"Otherwise check them, {_OR_LEAVE_OUT}"
             )
         values = np.array(own, float)
         return Form(lambda row: [float(row @ values)], f"`{column}` is the expected label")

@@ -54,7 +54,7 @@ def is_competition(records: Records) -> bool:
 
 
 def redux_competition(records: Records, classes: Sequence[str], sources: Sequence[str]) -> str:
-    """Its name, if a run tells cats from dogs and `records` have its sample. Else UserError."""
+    """The Redux competition's name. Raises UserError unless this is a run of its download."""
     sample = records.manifest.template or {}
     if not (
         list(classes) == ["cat", "dog"]

@@ -54,7 +54,7 @@ def _cudnn_name() -> str:
 
 
 def cudnn_version() -> tuple[int, ...] | None:
-    """Of the library that TensorFlow will use, whether from pip or from the system."""
+    """The version of the cuDNN that TensorFlow will use, whether from pip or from the system."""
     if not (path := load_libraries().get(_cudnn_name())):
         return None
     number = ctypes.CDLL(path).cudnnGetVersion()

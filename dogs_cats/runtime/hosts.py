@@ -31,13 +31,16 @@ class Hosts:
         import tensorflow as tf
 
         local = self.strategy.num_replicas_in_sync // self.count
-        spread = self.strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(values * (context.replica_id_in_sync_group % local == 0))
-        )
+
+        def once_for_each_host(context: Any) -> Any:
+            is_first_device = context.replica_id_in_sync_group % local == 0
+            return tf.constant(values if is_first_device else np.zeros_like(values))
+
+        spread = self.strategy.experimental_distribute_values_from_function(once_for_each_host)
         return self.strategy.reduce("SUM", spread, axis=None).numpy()
 
     def any(self, *numbers: int) -> list[int]:
-        """Each of `numbers`, as the hosts that have it non-zero have it."""
+        """For each of `numbers`, its value on the hosts where it is not zero; or else zero."""
         if self.count == 1:
             return list(numbers)
         sums, holders = self._total(np.array([numbers, np.sign(numbers)], np.int64))
@@ -85,4 +88,6 @@ def from_environment() -> Hosts:
             "TF_CONFIG should list workers (and at most one chief) and name this one, as in "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
         )
-    return Hosts(count, index + len(cluster.get("chief", ())) * (kind == "worker"))
+    if kind == "worker":
+        index += len(cluster.get("chief", ()))
+    return Hosts(count, index)

@@ -71,7 +71,7 @@ def in_child(runtime: Runtime) -> str | None:
 
 
 def run_child(command: list[str], **variables: str) -> tuple[str, str | None]:
-    """Its standard output; and, if it failed, its last words and how it ended."""
+    """The child's standard output; and, if it failed, its last lines of errors and how it ended."""
     # Level 1 lets TensorFlow's warnings through, which is where it passes on the driver's errors.
     environment = {"TF_CPP_MIN_LOG_LEVEL": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     try:

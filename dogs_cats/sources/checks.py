@@ -75,7 +75,9 @@ def check_classes(examples: list[Example], advice: str = "") -> None:
     remedy = (
         "Put the images in a folder for each class, name them like cat.0.jpg, add a table of file "
         "and label, or state data.layout. For TFRecords, check data.schema.label_key."
-    ) + f"\n{advice}" * bool(advice)
+    )
+    if advice:
+        remedy += f"\n{advice}"
     for example in examples:
         if example.label is None and example.split != "test":
             raise UserError(

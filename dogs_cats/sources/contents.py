@@ -37,17 +37,17 @@ class Contents:
     paths: list[Path]
     shards: list[Member]
     parquet_files: list[Member]
-    """Those that hold images."""
+    """The Parquet files that hold images."""
     images: list[Member]
     others: list[Member]
     problems: list[str]
     """Missing shards."""
     listed: table_source.Listed = field(default_factory=table_source.Listed)
-    """If the source is tables alone."""
+    """What the tables list, if the source is tables alone."""
 
 
 def is_image(member: Member) -> bool:
-    """By its name, so that a damaged image is reported; failing that, by its content."""
+    """Judged by its name, so that a damaged image is reported; or else by its content."""
     if images.SUFFIXES.search(member.name):
         return True
     try:
@@ -57,7 +57,7 @@ def is_image(member: Member) -> bool:
 
 
 def find(paths: list[Path], data: Data, explorer: Explorer) -> Contents:
-    if table_source.is_meant(paths):
+    if table_source.are_all_tables(paths):
         listed = table_source.read(paths, data, explorer)
         return Contents(paths, [], [], listed.images, listed.tables, [], listed)
     root = locations.common_folder(paths)
@@ -165,7 +165,7 @@ def _no_images(found: Contents) -> str:
 
 
 def _of_own_records(own: Records, data: Data) -> ExampleTable:
-    """Our own records know more than their shards do."""
+    """The examples in our own records, with the groups and notes that only their manifest has."""
     manifest = own.manifest
     listed = ExampleTable(
         left_out=[entry for entry in manifest.skipped if entry.get("split") == "test"],
@@ -230,7 +230,7 @@ def _is_in_another_format(member: Member) -> bool:
 
 
 def _account_for_unused(listed: ExampleTable, found: Contents, data: Data) -> None:
-    """Files that may hold images, though none came from them. They count as skipped images do."""
+    """Reports unopened archives and images in formats that are not read. Too many is an error."""
     unused = set(listed.unused) - listed.ignored_files
     members = [member for member in found.others if member.name in unused]
     for member in members:

@@ -54,7 +54,7 @@ def excluded_names(photos: PhotoFinder, listing: ExampleTable, data: Data) -> se
 
 
 def _is_labels_file(path: Path) -> bool:
-    """Also after a sort has moved its heading, or it was saved as a workbook."""
+    """Whether `label` wrote this file, even if it was sorted or saved as a workbook since."""
     if sheets.is_labels_file(path):
         return True
     if path.suffix.lower() not in (".csv", ".xlsx") or not path.is_file():
@@ -66,7 +66,7 @@ def _is_labels_file(path: Path) -> bool:
 
 
 def _follow_labels_file(listing: ExampleTable, data: Data, path: Path) -> None:
-    """As a table of the source, it has labelled the photos already, but by their names alone."""
+    """Follows moved and replaced photos by digest. As a plain table, it went by names alone."""
     if (table := UserTable.read(path)).has_rows_above_heading:
         raise UserError(
             f"{path} has rows above its heading, as after a sort. Move the heading to the top, or "

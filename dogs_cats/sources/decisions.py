@@ -3,22 +3,27 @@
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from dogs_cats.base.errors import UserError
-from dogs_cats.base.text import some
+from dogs_cats.base.text import are_numbers, some
 from dogs_cats.config import Data
-from dogs_cats.sources import label_cells, label_sets, renaming, spelling
+from dogs_cats.data.names import class_name
+from dogs_cats.sources import label_sets, measurements, renaming, spelling
 from dogs_cats.sources.examples import ExampleTable
+from dogs_cats.sources.label_sets import LabelSet
 from dogs_cats.sources.photo_finder import Located, PhotoFinder
+from dogs_cats.sources.tables import separators
+from dogs_cats.sources.tables.table import plain_value
 from dogs_cats.sources.user_tables import WITHOUT_LABEL, Decision, Entry, UserTable, label_in
 
 
 @dataclass(frozen=True)
 class Decisions:
     by_photo: Mapping[str, Decision] = field(default_factory=dict)
-    """By the photo's name in the source. Its label is a class's name after any renaming."""
+    """Each photo's decision, by its name in the source. Its label is the class after renaming."""
     by_class: Mapping[str, Decision] = field(default_factory=dict)
     """For a class of the source, `renamed` or `dropped`. They apply at once, so two may swap."""
     added_classes: Sequence[str] = ()
@@ -44,7 +49,7 @@ class Reader:
     def labels(self, cells: Sequence[str]) -> list[str]:
         """What each cell means. Give the whole column: it shows how numbers are written."""
         numbered = {str(n): cell for n, cell in enumerate(cells)}
-        parsed = label_cells.parsed(numbered, self._listing, self._data)
+        parsed = _labels_in_cells(numbered, self._listing, self._data)
         if self._data.target == "number":
             return [parsed[n] for n in numbered]
         return [label_sets.renamed(parsed[n], self._class_name) for n in numbered]
@@ -59,7 +64,11 @@ class Reader:
         beside: Decisions | None = None,
         check: bool = True,
     ) -> tuple[Decisions, Located]:
-        """`remedy` is for a table that fits no photo. It may use the classes of the one `beside` it."""
+        """The table's decisions, and the photos that its rows are about.
+
+        `remedy` ends the error for a table that fits no photo. The table may also use the classes
+        that the decisions `beside` it add or rename.
+        """
         entries, path = table.entries(), str(table.path)
         found = self.photos.locate([row for row in entries if row.file], path)
         by_photo = self._by_photo(found, path)
@@ -157,12 +166,12 @@ def _require_known(
     unknown = sorted(counts.keys() - known)
     if may_add:
         known = known | {name for name in counts if counts[name] > 2}
-        unknown = [name for name in unknown if counts[name] == 1 and _nearly(name, known)]
+        unknown = [name for name in unknown if counts[name] == 1 and _likely_meant(name, known)]
     if not unknown:
         return
     first = unknown[0]
     file = next(name for name, label in labels.items() if first in label_sets.names_in(label))
-    near = _nearly(first, known)
+    near = _likely_meant(first, known)
     hint = f"Did you mean {near[0]}?" if near else f"The classes are {some(sorted(known), 20)}."
     others = f" Nor does it have {some(unknown[1:])}." if unknown[1:] else ""
     raise UserError(
@@ -172,7 +181,7 @@ def _require_known(
     )
 
 
-def _nearly(name: str, classes: Collection[str]) -> list[str]:
+def _likely_meant(name: str, classes: Collection[str]) -> list[str]:
     """The classes that a slip of the hand could have turned into `name`."""
 
     def is_near(other: str) -> bool:
@@ -188,3 +197,44 @@ def _nearly(name: str, classes: Collection[str]) -> list[str]:
 
 def _numbers(name: str) -> list[str]:
     return re.findall(r"[0-9]+", name)
+
+
+def _labels_in_cells(cells: Mapping[str, str], listing: ExampleTable, data: Data) -> dict[str, str]:
+    """The label that each cell means, by the rules that read the source's own cells."""
+    if data.target == "number":
+        usual = data.decimal_mark or listing.decimal_mark
+        mark = measurements.decimal_mark(cells.values(), str(data.corrections), usual)
+        return measurements.typed(cells, mark)
+    read = _class_reader(listing, data)
+    several = label_sets.any_sets(listing.labels())
+    labels, classes = {}, listing.classes()
+    for name, cell in cells.items():
+        label = class_name(plain_value(cell))
+        if several:
+            label = _as_set(label, listing, classes)
+        labels[name] = label_sets.renamed(label, read)
+    return labels
+
+
+def _as_set(cell: str, listing: ExampleTable, classes: set[str]) -> LabelSet:
+    """The cell split at the source's separator; or at another, if that gives known labels."""
+    own = "|" if "|" in cell else listing.label_separator or "|"
+    readings = [separators.parsed(cell, mark) for mark in (own, ";", ",")]
+    return next((each for each in readings if classes >= set(each.names)), readings[0])
+
+
+def _class_reader(listing: ExampleTable, data: Data) -> Callable[[str], str]:
+    """The class that a correction means by a number, another spelling, or a name since changed."""
+    by_number = {str(number): name for name, number in listing.label_numbers.items()}
+    classes, new_names = listing.classes(), renaming.stated(data)
+    by_value = {float(n): n for n in sorted(classes) if are_numbers([n])}  # 0.50, saved as 0.5
+
+    @cache
+    def read(label: str) -> str:
+        if label not in classes and are_numbers([label]):
+            label = by_value.get(float(label), label)
+        if label not in classes:
+            label = spelling.as_in(classes | new_names.keys(), by_number.get(label, label))
+        return label if label in classes else new_names.get(label) or label
+
+    return read

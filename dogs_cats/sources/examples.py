@@ -13,7 +13,6 @@ from dogs_cats.data.records import SPLITS
 from dogs_cats.evaluation.splits import shuffle_key
 from dogs_cats.sources import label_sets
 
-
 UNLABELLED_HEADING = "Unlabelled, so not scored, and not learned unless by distill_from"
 """What `train` and `inspect` call the images for which `lacks_label` holds."""
 
@@ -39,7 +38,7 @@ class Example:
 class ExampleTable:
     examples: list[Example] = field(default_factory=list)
     left_out: list[dict[str, str]] = field(default_factory=list)
-    """`file` and `reason` of what is sound but has no part to play."""
+    """The `file` and `reason` of each image or row that is not used, though it is not damaged."""
     classes_named: bool = True
     """False for records whose labels are bare numbers."""
     label_separator: str | None = None
@@ -68,7 +67,7 @@ class ExampleTable:
     ignored: list[dict[str, str]] = field(default_factory=list)
     """As `left_out`, for the images that the layout leaves out on purpose."""
     ignored_files: set[str] = field(default_factory=set)
-    """The other files that it does."""
+    """The other files that the layout leaves out on purpose."""
     omissions: list[str] = field(default_factory=list)
     """The ignored images and the folders that are copies, in a few words each."""
     unused: list[str] = field(default_factory=list)
@@ -110,7 +109,8 @@ class ExampleTable:
         parts = [*self.omissions[:3]]
         if unused := [entry for entry in self.left_out if not lacks_label(entry)]:
             parts.append(f"{len(unused):,} images or rows")
-        parts += [f"the files {some(self.unused, 3)}"] * bool(self.unused)
+        if self.unused:
+            parts.append(f"the files {some(self.unused, 3)}")
         lines = list(self.reading)
         if label_sets.any_sets(example.label for example in self.examples):
             sizes = Counter(
@@ -130,13 +130,13 @@ class ExampleTable:
         return lines
 
 
-def unless_pets(numbers: dict[str, int]) -> dict[str, int]:
-    """For numbers that no competition's table gave. Dog is label 1 however cat and dog are listed."""
+def numbers_unless_cat_and_dog(numbers: dict[str, int]) -> dict[str, int]:
+    """The classes' `numbers`, or none for cat and dog: dog is label 1, however the two are listed."""
     return {} if numbers.keys() == {"cat", "dog"} else numbers
 
 
 def lacks_label(left_out: dict[str, str]) -> bool:
-    """Whether an image was left out for that alone, and not by a layout's folders or a decision."""
+    """Whether an image was left out only for having no label, and not by a layout or a decision."""
     return left_out["reason"].startswith(("has no label in ", "is in no class"))
 
 
@@ -156,12 +156,16 @@ def sample(examples: list[Example], most: int, data: Data) -> list[Example]:
 def _sampled(examples: list[Example], most: int, data: Data) -> list[Example]:
     tests = [example for example in examples if example.split == "test"]
     unlabelled = sorted((i for i in tests if i.label is None), key=lambda i: natural_key(i.name))
-    labelled = _in_shares([example for example in tests if example.label is not None], most, data)
-    others = _in_shares([example for example in examples if example.split != "test"], most, data)
+    labelled = _stratified_sample(
+        [example for example in tests if example.label is not None], most, data
+    )
+    others = _stratified_sample(
+        [example for example in examples if example.split != "test"], most, data
+    )
     return others + labelled + unlabelled[: max(0, most - len(labelled))]
 
 
-def _in_shares(examples: list[Example], most: int, data: Data) -> list[Example]:
+def _stratified_sample(examples: list[Example], most: int, data: Data) -> list[Example]:
     """A sample that keeps the share of each class in each split."""
     strata = defaultdict(list)
     for example, stratum in zip(
@@ -188,7 +192,7 @@ def name_numbers(
 ) -> dict[int, str]:
     """Each label number's class. Unless `first` says, numbers count from 0, or from 1 if they must."""
     if first is None:
-        first = int(min(numbers) >= 1 and max(numbers) == len(names))
+        first = 1 if min(numbers) >= 1 and max(numbers) == len(names) else 0
     last = first + len(names) - 1
     if stray := sorted(number for number in numbers if not first <= number <= last):
         raise UserError(
@@ -201,7 +205,7 @@ def name_numbers(
 
 
 def without_placeholders(examples: list[Example]) -> list[Example]:
-    """Among measurements -1 is a label like any other, unless every test image has it."""
+    """Takes the label off the test images if all have -1. Otherwise -1 may be a real measurement."""
     if {example.label for example in examples if example.split == "test"} != {"-1"}:
         return examples
     return [

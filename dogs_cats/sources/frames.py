@@ -45,7 +45,7 @@ def as_source(frame: Any) -> Any:
 
 
 def _file_columns(columns: dict[str, list[Any]]) -> list[str]:
-    """Their paths are from the working directory, which the saved table is not in."""
+    """The columns of paths. They must be made absolute, since the table is saved elsewhere."""
     names = list(columns)
     if (place := headings.position(names, "file")) is not None:
         return [names[place]]

@@ -15,12 +15,16 @@ from dogs_cats.sources.label_sets import Measurement
 from dogs_cats.sources.tables import headings
 
 NO_GROUPS = "none"
-"""As `data.group_column`."""
+"""The value of `data.group_column` that turns the detection of groups off."""
 _ROBOFLOW_COPY = re.compile(r"(.+?)\.rf\.\w+\.")  # IMG_7_jpg.rf.HASH.jpg
 
 
 def add(listing: ExampleTable, data: Data, for_training: bool) -> None:
-    """The layout's groups come first, then the pattern's, a column's, the paths' and Roboflow's."""
+    """Gives each example its group, from the first of these that has one for it.
+
+    The layout; `data.group_pattern`; a column such as `patient_id`; the subjects that paths show;
+    and the names of Roboflow's augmented copies.
+    """
     examples = listing.examples + listing.spare
     files = {example.name: example.name.rpartition("/")[2] for example in examples}
     if data.group_pattern:
@@ -198,7 +202,7 @@ def _add_column(listing: ExampleTable, for_training: bool) -> None:
         return
     # The one that joins most images, as a patient joins several lesions.
     column = max(filled, key=lambda key: len(columns[key]) - len(set(columns[key].values())))
-    if for_training and (doubt := _doubt(column, columns, listing.examples)):
+    if for_training and (doubt := _doubt_about_column(column, columns, listing.examples)):
         raise UserError(
             f"The column {column} may name groups of images that must stay on one side of a split, "
             f"but {doubt}. Set data.group_column={column} if it does, or name another column, or "
@@ -210,7 +214,9 @@ def _add_column(listing: ExampleTable, for_training: bool) -> None:
     listing.reading[1] += f" Groups from the column {column} are kept whole."
 
 
-def _doubt(column: str, columns: dict[str, dict[str, str]], examples: list[Example]) -> str:
+def _doubt_about_column(
+    column: str, columns: dict[str, dict[str, str]], examples: list[Example]
+) -> str:
     groups, by_class = columns[column], defaultdict(list)
     for example in examples:
         if example.label is not None and example.split != "test":

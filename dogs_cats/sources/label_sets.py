@@ -36,7 +36,7 @@ class Measurement(str):
 
 
 def names_in(label: str | None) -> tuple[str, ...]:
-    """The classes in it."""
+    """The classes in a label: one, several, or none for a measurement."""
     if isinstance(label, LabelSet):
         return label.names
     return () if label is None or isinstance(label, Measurement) else (label,)
@@ -57,7 +57,7 @@ def task_of(labels: Collection[str]) -> Task:
 
 
 def all_names(labels: Iterable[str | None]) -> list[str]:
-    """With repeats."""
+    """The classes in all these labels, with repeats."""
     return [name for label in labels for name in names_in(label)]
 
 
@@ -72,7 +72,7 @@ def renamed(label: str, rename: Callable[[str], str]) -> str:
 
 
 def uniform(labels: dict[str, str]) -> dict[str, str]:
-    """All as sets or, if every image has exactly one label, none."""
+    """The labels all as sets; or all as plain classes, if every image has exactly one."""
     if not any_sets(labels.values()):
         return labels
     if all(len(names_in(label)) == 1 for label in labels.values()):

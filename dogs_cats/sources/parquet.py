@@ -14,7 +14,12 @@ from dogs_cats.config import Data
 from dogs_cats.data import images
 from dogs_cats.data.names import class_name
 from dogs_cats.sources import label_sets, split_names
-from dogs_cats.sources.examples import Example, ExampleTable, unless_pets, without_placeholders
+from dogs_cats.sources.examples import (
+    Example,
+    ExampleTable,
+    numbers_unless_cat_and_dog,
+    without_placeholders,
+)
 from dogs_cats.sources.files.archives import Member
 from dogs_cats.sources.label_sets import LabelSet, Measurement
 from dogs_cats.sources.spool import Spool
@@ -45,7 +50,7 @@ def _picture(cell: Any) -> tuple[bytes, str]:
 
 
 def _class_names(file: Any) -> dict[str, list[str]]:
-    """By column, from the description that Hugging Face's library stores."""
+    """Each column's class names, from the description that Hugging Face's library stores."""
     try:
         features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
         kinds = {
@@ -98,7 +103,7 @@ def list_images(members: list[Member], data: Data, spool: Spool) -> ExampleTable
     listing.examples = [
         replace(example, label=labels.get(example.name)) for example in listing.examples
     ]
-    listing.label_numbers = unless_pets(listing.label_numbers)
+    listing.label_numbers = numbers_unless_cat_and_dog(listing.label_numbers)
     listing.reading = [
         f"Labels: the column {some(sorted(filter(None, label_columns))) or '(none)'} of "
         f"{len(members):,} Parquet files.",

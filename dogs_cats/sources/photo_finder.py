@@ -42,7 +42,7 @@ class Located:
 
 
 class PhotoFinder:
-    """It reads a photo only if a row may be about it, and at most once."""
+    """Finds the photos of a table's rows. It reads a photo only if needed, and at most once."""
 
     def __init__(self, examples: Iterable[Example]) -> None:
         self.examples = {example.name: example for example in examples}
@@ -57,7 +57,7 @@ class PhotoFinder:
         return finder
 
     def digest(self, name: str) -> str:
-        """Empty if the file cannot be read, and for a record, which holds a cleaned image."""
+        """The photo's digest. It is empty for an unreadable file, and for a record's cleaned image."""
         if name not in self._digests:
             self._digests[name] = _digest_of(self.examples[name])
         return self._digests[name]

@@ -12,7 +12,7 @@ from dogs_cats.base.text import are_numbers, natural_key, some
 from dogs_cats.config import Data
 from dogs_cats.data.names import class_name, is_number
 from dogs_cats.sources import label_sets, measurements, spelling
-from dogs_cats.sources.examples import ExampleTable, name_numbers, unless_pets
+from dogs_cats.sources.examples import ExampleTable, name_numbers, numbers_unless_cat_and_dog
 from dogs_cats.sources.label_sets import LabelSet, Measurement
 
 _PLACEHOLDER = re.compile(
@@ -25,7 +25,11 @@ class UnlistedClassesError(UserError):
 
 
 def apply(listing: ExampleTable, data: Data, from_cells: bool, has_names: bool = False) -> None:
-    """`from_cells`: the labels come from a table. `has_names`: `data.classes` is applied already."""
+    """Merges spellings of one class, and applies `data.rename` and `data.classes`, in place.
+
+    `from_cells` says that the labels come from a table, and `has_names` that `data.classes` is
+    applied already.
+    """
     if data.target == "number":
         _type_measurements(listing, data)
     usual, labels = spelling.usual_spellings(listing, data), listing.classes()
@@ -47,7 +51,7 @@ def apply(listing: ExampleTable, data: Data, from_cells: bool, has_names: bool =
 
 
 def _type_measurements(listing: ExampleTable, data: Data) -> None:
-    """Those that no layout has read: the labels of records, and the new names of `data.rename`."""
+    """Makes a `Measurement` of each label that is still text: a record's, or one from `data.rename`."""
     labels = {label: label for label in listing.labels()}
     usual = measurements.POINT if measurements.have_fixed_decimals(labels) else None
     mark = measurements.decimal_mark(labels, "The labels", data.decimal_mark or usual)
@@ -133,7 +137,7 @@ def _name_numbers(listing: ExampleTable, classes: tuple[str, ...], in_settings: 
         # A list that keeps `?` or -1 as a class does not give the competition's order.
         if "-1" not in classes and not any(map(_PLACEHOLDER.fullmatch, classes)):
             by_order = {class_name(name): number for number, name in enumerate(classes)}
-            listing.label_numbers = listing.label_numbers or unless_pets(by_order)
+            listing.label_numbers = listing.label_numbers or numbers_unless_cat_and_dog(by_order)
         listing.class_order = [name for name in map(class_name, classes) if name in labels]
     elif all(map(is_number, set(labels))):
         names = name_numbers(Counter(map(int, labels)), classes, None)

@@ -55,6 +55,6 @@ def without_word(name: str) -> str:
 
 
 def of_path(path: str, words: Mapping[str, str] = SPLIT_WORDS) -> str:
-    """By the last word of `path` that names a split; `train` if none does."""
+    """The split of the last word in `path` that names one; `train` if none does."""
     named = [words[word] for word in re.findall("[a-z]+", path.lower()) if word in words]
     return named[-1] if named else "train"

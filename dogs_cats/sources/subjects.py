@@ -124,11 +124,11 @@ def named_by(patterns: Sequence[str], examples: Sequence[Example], data: Data) -
     A class's name is no subject, but subject 1 may be in the class 1.
     """
     found, spelled = dict[str, str](), cache(plain)
-    is_ordinary, classes = cache(_is_ordinary), set(map(plain, spelling.in_settings(data)))
+    is_no_subject, classes = cache(_is_no_subject), set(map(plain, spelling.in_settings(data)))
     for search in map(_searcher, reversed(patterns)):
         own, subjects = {}, set()
         for example in examples:
-            if (match := search(example.name)) and (value := match[1]) and not is_ordinary(value):
+            if (match := search(example.name)) and (value := match[1]) and not is_no_subject(value):
                 name = spelled(value)
                 if value.isdecimal() or (
                     name not in classes and name != spelled(example.label or "")
@@ -158,7 +158,7 @@ def _rest(match: re.Match[str] | None) -> str:
     return _ENDING.sub("", match.string[match.end(1) :]) if match else ""
 
 
-def _is_ordinary(value: str) -> bool:
+def _is_no_subject(value: str) -> bool:
     return bool(_NO_SUBJECT.fullmatch(value) or split_names.mentioned(value))
 
 
@@ -172,7 +172,7 @@ class _Candidate:
 
     @cached_property
     def values(self) -> dict[str, str]:
-        """By image name."""
+        """Each image's value, by the image's name."""
         return named_by([self.part.pattern()], self.examples, self.data)
 
     @cached_property
@@ -197,13 +197,13 @@ class _Candidate:
         return found
 
     @cached_property
-    def _pairs(self) -> int:
+    def _count_within_classes(self) -> int:
         """The number of subjects, if they are numbered afresh in each class."""
         return sum(map(len, self._by_class.values()))
 
     @property
     def tells_the_class(self) -> bool:
-        """As a class's code does, or a folder of several classes."""
+        """Whether the values stand for classes, as a class's code or a folder of classes does."""
         within_one = sum(own.total() for own in self._by_class.values() if len(own) == 1)
         stated = spelling.in_settings(self.data)
         is_label = sum(v == self._labels[name] or v in stated for name, v in self.values.items())
@@ -211,12 +211,15 @@ class _Candidate:
 
     @property
     def are_dates(self) -> bool:
-        """A day's photos need not be related. Those that are, are found by their looks."""
+        """A day's photos need not be related. Related ones are found later, from their features."""
         return sum(n for v, n in self.sizes.items() if _DATE.fullmatch(v)) > 0.9 * len(self.values)
 
     @property
     def recurs(self) -> bool:
-        """Names must differ after the value: `cat.0.jpg` and `dog.0.jpg` are not of a subject 0."""
+        """Whether enough values have several images, whose names differ after the value.
+
+        So `cat.0.jpg` and `dog.0.jpg` are not of a subject 0.
+        """
         rests, named = defaultdict(set), 0
         for name, value in self.values.items():
             if rest := self._rests[name]:
@@ -232,7 +235,7 @@ class _Candidate:
 
     @property
     def are_cameras(self) -> bool:
-        """As in `100_1234.jpg` and `101_0007.jpg`."""
+        """Whether the values are a camera's own, as in `100_1234.jpg` and `101_0007.jpg`."""
         return all(map(_CAMERA_NUMBER.fullmatch, self.sizes)) and all(
             re.fullmatch(r"_\d{4}", rest) for rest in self._rests.values()
         )
@@ -246,9 +249,11 @@ class _Candidate:
 
     @property
     def look_numbered(self) -> bool:
-        """As `apple1` and `apple2` do, in most of the source."""
+        """Whether most images have a value that looks numbered, such as `apple1` or `apple2`."""
         is_most = len(self.values) > len(self.examples) / 2
-        are_only_twins = len(self.values) <= 2 * self._pairs  # p1.jpg and p1_infrared.jpg
+        are_only_twins = (
+            len(self.values) <= 2 * self._count_within_classes
+        )  # p1.jpg and p1_infrared.jpg
         if not is_most or are_only_twins or self.sizes.keys() == {"0", "1"}:
             return False
         if not all(map(str.isdecimal, self.sizes)):
@@ -256,7 +261,7 @@ class _Candidate:
         # A few bare numbers say little, and inside a name nothing.
         files = (name.rpartition("/")[2] for name in self.values)
         lead = self.part.is_folder or all(file[0].isdecimal() for file in files)
-        return lead and self._pairs >= FEWEST
+        return lead and self._count_within_classes >= FEWEST
 
     def _where(self) -> str:
         values = some(sorted(self.sizes, key=natural_key), 3)
@@ -273,7 +278,7 @@ class _Candidate:
             f"{len(set(by_image.values())):,} subjects are kept whole, as groups: {self._where()}. "
             f"If their images are unrelated, set {UNRELATED}."
         )
-        if self._pairs > len(self.sizes):
+        if self._count_within_classes > len(self.sizes):
             text += " The same name in two classes is taken for one subject."
         return text
 
@@ -283,7 +288,7 @@ class _Candidate:
             "class": "If subjects are numbered afresh in each class's folder",
             "split": "If subjects are numbered afresh in each split's folder",
         }
-        if self._pairs == len(self.sizes):
+        if self._count_within_classes == len(self.sizes):
             scopes = [scope for scope in scopes if scope != "class"]
         return _question(self._where(), doubt, {answers[s]: self.setting(s) for s in scopes})
 
@@ -312,7 +317,10 @@ def _could_name_subjects(candidate: _Candidate) -> bool:
 
 
 def _check_nested(usable: list[_Candidate]) -> None:
-    """Names such as `study1` may repeat in each patient's folder, but those are few."""
+    """Raises UserError if two parts of the paths group the images in ways that cut across.
+
+    A few names such as `study1` may repeat in each patient's folder, and are no conflict.
+    """
     outer = usable[0]
     for inner in usable[1:]:
         pairs = {
@@ -331,7 +339,7 @@ def _check_nested(usable: list[_Candidate]) -> None:
 
 
 def _check_splits(found: _Candidate, by_image: dict[str, str], examples: Sequence[Example]) -> None:
-    """Images of a subject that is also trained on are not scored, so few would be left."""
+    """Raises UserError if most held-out images share a subject with training, and so go unscored."""
     trained = {by_image.get(each.name) for each in examples if each.split == "train"} - {None}
     for split in ("validation", "test"):
         own = [by_image.get(i.name) for i in examples if i.split == split and i.label is not None]

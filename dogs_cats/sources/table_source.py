@@ -24,6 +24,8 @@ from dogs_cats.sources.tfrecords import shards
 
 @dataclass
 class Listed:
+    """The photos that a source of tables names, and those tables."""
+
     images: list[Member] = field(default_factory=list)
     tables: list[Member] = field(default_factory=list)
     """Their cells give each image's exact name, so that none can mean a namesake."""
@@ -32,14 +34,15 @@ class Listed:
     """Empty, if it has to be detected."""
 
 
-def is_meant(paths: list[Path]) -> bool:
+def are_all_tables(paths: list[Path]) -> bool:
+    """Whether the source is tables alone, so that their cells must say where the photos are."""
     return all(
         path.is_file() and _is_table(archives.file_member(path, path.name)) for path in paths
     )
 
 
 def _is_table(member: Member) -> bool:
-    """By its name or else by its content. A login page that was saved as `.zip` is neither."""
+    """Judged by its name, or else by its content. A login page saved as `.zip` is not a table."""
     if member.name.lower().endswith(sheets.SUFFIXES + sheets.NOT_READ):
         return not parquet.holds_images(member)
     if archives.is_archive(member.name) or shards.is_shard(member):
@@ -50,8 +53,8 @@ def _is_table(member: Member) -> bool:
 
 def files(paths: list[Path], encoding: str | None) -> list[Path]:
     """The photos and archives that a source lists, if it is tables alone."""
-    columns = _file_columns(paths, encoding) if is_meant(paths) else []
-    return sorted({_holder(path) or path for *_, own in columns for path in own.values()})
+    columns = _file_columns(paths, encoding) if are_all_tables(paths) else []
+    return sorted({_file_on_disk(path) or path for *_, own in columns for path in own.values()})
 
 
 def named_files(
@@ -76,7 +79,7 @@ def _existing(every: set[Path], encoding: str | None, explorer: Explorer) -> dic
 
     found = {}
     for path in every:
-        if (holder := _holder(path)) == path:
+        if (holder := _file_on_disk(path)) == path:
             found[path] = archives.file_member(path, "")
         elif holder and (member := inside(holder).get(path.as_posix())):
             found[path] = member
@@ -112,8 +115,11 @@ def read(paths: list[Path], data: Data, explorer: Explorer) -> Listed:
 
 
 def _rule(sheet: Sheet, file_column: int, names: list[str], data: Data) -> Rule | None:
-    """For a table headed `label`. Its other columns and its paths then raise no question, unless
-    it has no `split`, and folders such as `val/` may give one."""
+    """The rule for a table with a `label` column, whose other columns then raise no question.
+
+    None means that the layout must be detected: there is no such column, or the table has no
+    `split` column while folders such as `val/` may give the splits.
+    """
     top = (row.cells for row in sheet.rows[:20])
     heading = next((cells for cells in top if headings.position(cells, "label") is not None), ())
     keys = [key for key in ("split", "group") if headings.position(heading, key) is not None]
@@ -143,7 +149,7 @@ def _file_columns(
             columns = {}
             for n, cells in enumerate(zip(*(row.cells for row in sheet.rows), strict=True)):
                 listed = {cell: path for cell in set(cells) if (path := path_of(cell))}
-                if any(map(_holder, listed.values())):
+                if any(map(_file_on_disk, listed.values())):
                     columns[n] = (headings.position(cells[:20], "file") is not None, listed)
             chosen = [n for n in columns if columns[n][0]] or list(columns)
             if len(chosen) > 1:
@@ -158,15 +164,15 @@ def _file_columns(
 
 
 def _path_of(folder: Path, cell: str) -> Path | None:
-    """None unless the cell is a file, or is named like an image."""
+    """The path in a cell. None unless that file exists, or is named like an image."""
     text = tables.unescaped(cell)
     text = text if os.path.lexists(folder / text) else text.replace("\\", "/")
     path = Path(os.path.normpath(folder / os.path.expanduser(text)))  # noqa: PTH111 (never raises)
-    is_file = "/" in text and _holder(path)
+    is_file = "/" in text and _file_on_disk(path)
     return path if is_file or images.SUFFIXES.search(text) else None
 
 
-def _holder(path: Path) -> Path | None:
+def _file_on_disk(path: Path) -> Path | None:
     """The file itself, or the archive that the path leads into."""
     if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it never raises)
         return path

@@ -30,12 +30,15 @@ _TELLING_WORD = re.compile(r"[^\W\d_]{2}|[^\x00-\x7f]")  # one Chinese character
 
 
 def classes(data: Data) -> list[str]:
-    """In the order that a run with labels would have them."""
+    """The classes in `data.classes`, in the order that a run with labels would have them."""
     return sorted(map(class_name, data.classes or ()), key=natural_key)
 
 
 def is_for_names(listing: ExampleTable, found: Contents, data: Data) -> bool:
-    """Raises UserError if no image has a label, yet the names cannot stand in for labels."""
+    """Whether the source has no labels, so that the run goes by the names in `data.classes`.
+
+    Raises UserError if the source may have labels that were not found, or the names cannot serve.
+    """
     are_files = bool(found.images) and not (found.shards or found.parquet_files)
     has_labels = any(each.label is not None for each in listing.examples + listing.spare)
     if not data.classes or not are_files or has_labels or data.corrections or not listing.examples:
@@ -58,7 +61,7 @@ def _signs(listing: ExampleTable, found: Contents, data: Data) -> Iterator[str]:
     for table in tables.tables:
         if columns := _unexplained_columns(table, data):
             yield f"{table.name} has {some(columns)}. Name the labels with data.label_column."
-    for sheet in tables.strangers:
+    for sheet in tables.sheets_without_images:
         if sheet.is_csv or len(sheet.rows) > max(len(classes(data)), len(listing.examples) / 2):
             yield source.mismatch([sheet])
     named = [each.name for each in listing.examples if _names_a_class(each.name, data)]
@@ -69,7 +72,7 @@ def _signs(listing: ExampleTable, found: Contents, data: Data) -> Iterator[str]:
 
 
 def _unexplained_columns(table: Table, data: Data) -> list[str]:
-    """Those with values, other than the images' names and groups."""
+    """The columns with values, other than the images' names and groups."""
     return [
         f"the column {table.called(column)}"
         for column, heading in enumerate(table.heading)
@@ -127,8 +130,8 @@ def descriptions(data: Data, known: list[str] | tuple[str, ...]) -> dict[str, st
     return found
 
 
-def said(listing: ExampleTable, data: Data) -> list[str]:
-    """In place of the listing's lines on its labels and splits."""
+def reading_lines(listing: ExampleTable, data: Data) -> list[str]:
+    """The lines on labels and splits to show for a source with no labels."""
     count, used = len(listing.examples), len(sample(listing, data))
     photos = f"the {count:,} photos" if used == count else f"{used:,} of the {count:,} photos"
     return [

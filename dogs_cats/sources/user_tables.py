@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     kind: str
     """A `Kind`; or `class`, which adds one; or `copy`, for an exact copy with no decision."""
     digest: str = ""
-    """Of the photo's content. Without it, the row goes by the file's name."""
+    """The hash of the photo's content. Without it, the row goes by the file's name."""
     was: str = ""
     """The source's class that this row renames or drops."""
     line: int = 0
@@ -54,7 +54,7 @@ def label_in(cell: str) -> str:
 class UserTable:
     path: Path
     rows: list[Row]
-    """Of a workbook, those of its first sheet."""
+    """In a workbook, only the first sheet is read."""
 
     @classmethod
     def read(cls, path: Path, encoding: str | None = None) -> "UserTable":
@@ -81,13 +81,13 @@ class UserTable:
 
     @cached_property
     def _heading(self) -> Row | None:
-        """It may be any row, since a sort can put others above it."""
+        """The heading may be any row, since a sort can put others above it."""
         tests = (_has_file_and_label, _is_like_file_and_label, _has_file)
         return next((row for test in tests for row in self.rows if test(row)), None)
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        """Where those of LABELS_FILE_HEADING are. Unless headed so, file and label come first."""
+        """The position of each known column. With no heading, file and label are the first two."""
         heading = self._heading.cells if self._heading else ()
         found = {name: headings.position(heading, name) for name in LABELS_FILE_HEADING}
         if found["file"] is None:

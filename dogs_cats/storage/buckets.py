@@ -24,7 +24,7 @@ _CREDENTIALS = {
 _BAD_CREDENTIALS = re.compile(
     r"Credential|ProfileNotFound|RefreshError|Token|InvalidAccessKeyId|SignatureDoesNotMatch|^401$"
 )
-_PASSING = re.compile(
+_TEMPORARY_FAILURE = re.compile(
     r"Connect|Disconnect|ClientOSError|HTTPClientError|Timeout|Payload|Incomplete|Proxy|Transport|"
     r"SlowDown|^(408|429|5..)$"
 )
@@ -105,7 +105,7 @@ class Folder:
             self._system = _file_system(address.scheme)
 
     def versions(self) -> dict[str, str]:
-        """If the address is itself an object, its name is empty."""
+        """Each object's version, by name. If the address is itself an object, its name is empty."""
         try:
             with self._explained("list"):
                 found = self._system.find(self._path(""), detail=True)
@@ -137,7 +137,7 @@ class Folder:
             self._system.pipe_file(self._path(name), content, mode=mode)
 
     def download(self, paths: dict[str, Path]) -> None:
-        """All at once."""
+        """Downloads the named objects to these paths, all at once."""
         with self._explained("read"):
             self._system.get(list(map(self._path, paths)), list(map(str, paths.values())))
 
@@ -172,7 +172,7 @@ def _version(facts: dict[str, Any]) -> str:
 
 
 def _explanation(error: Exception, failed: str, address: Address) -> UserError:
-    """By the error's type, and the server's code and status."""
+    """The cause and the remedy, told from the error's type and the server's code and status."""
     answer = getattr(error.__cause__, "response", None)
     signs = [type(error).__name__, getattr(error, "code", "")]
     if isinstance(answer, dict):  # S3's
@@ -189,6 +189,6 @@ def _explanation(error: Exception, failed: str, address: Address) -> UserError:
             f"{failed}: permission is denied ({said}). A source needs the rights to list and read "
             "objects, and a model_dir also to write and delete them."
         )
-    if any(_PASSING.search(str(sign)) for sign in signs):
+    if any(_TEMPORARY_FAILURE.search(str(sign)) for sign in signs):
         return UnreachableError(f"{failed}: the network or the server failed ({said}). Try again.")
     return UserError(f"{failed}: {said}.")

@@ -26,7 +26,7 @@ class Checkout:
     uploader: Uploader
 
     def move_aside(self, entries: list[Path]) -> buckets.Address:
-        """In the bucket, and to the end, so that no file of the old run is taken for the new one's."""
+        """Moves the old run to NAME.old-N in the bucket, before the new run writes any file."""
         aside, tops = _free_folder_beside(self.copy.remote.address), {e.name for e in entries}
         names = {name for name in self.copy.known if name.partition("/")[0] in tops}
         for name in in_safe_order(names | {files.RUN_MARKER}):
@@ -74,7 +74,7 @@ def checked_out(address: buckets.Address) -> Iterator[Checkout]:
 
 
 def _send_earlier_work(copy: mirror.Mirror, lock: BucketLock) -> None:
-    """Into the run; or beside it, if another writer has changed the run since, so that both stay."""
+    """Uploads unsent work into the run; or beside it, if another writer has changed the run."""
     remote = copy.remote
     now, left = remote.versions(), {name: version for name, (version, _) in copy.known.items()}
     changed = (name for name in now | left if left.get(name) not in (now.get(name), IN_DOUBT))

@@ -22,7 +22,7 @@ def is_run(remote: buckets.Folder) -> bool:
 
 
 def pull(copy: mirror.Mirror, checkpoints: bool) -> None:
-    """Of a folder that is no run, nothing is copied."""
+    """Brings the copy up to date. If the bucket's folder is not a run, nothing is copied."""
     versions, found = copy.remote.versions(), is_run(copy.remote)
     wanted = {
         name: version

@@ -22,10 +22,8 @@ def fetch(sources: Sequence[str]) -> dict[str, list[Path]]:
     wanted: dict[Path, dict[str, str]] = {}
     paths = {}
     for source, address in addresses.items():
-        place, (versions, keys) = (
-            entry / "buckets" / address.scheme / address.bucket,
-            _find(address),
-        )
+        place = entry / "buckets" / address.scheme / address.bucket
+        versions, keys = _find(address)
         wanted.setdefault(place, {}).update(versions)
         paths[source] = [place / key for key in keys]
     with cache.exclusive(entry):
@@ -48,8 +46,8 @@ def _find(address: buckets.Address) -> tuple[dict[str, str], list[str]]:
     pattern = re.compile(glob_translate(address.key))
     matches: dict[str, str] = {}
     for name in objects:
-        ways = itertools.accumulate(name.split("/"), lambda above, part: f"{above}/{part}")
-        if first := next(filter(pattern.match, ways), None):
+        ancestors = itertools.accumulate(name.split("/"), lambda above, part: f"{above}/{part}")
+        if first := next(filter(pattern.match, ancestors), None):
             matches[name] = first
     if not matches:
         raise UserError(f"The source {address} matches no object. Check the pattern.")

@@ -23,14 +23,14 @@ OTHER_TARGETS = "data.target=number for a measurement, data.target=grade for ord
 
 
 def of_labels(classes: Sequence[str], are_sets: bool, are_measurements: bool) -> Task:
-    """For labels as a source gives them. `for_target` then makes it the task to learn."""
+    """The task for labels as a source gives them. `for_target` then makes it the task to learn."""
     if are_measurements:
         return Number()
     return (SeveralLabels if are_sets else OneLabel)(tuple(classes))
 
 
 def for_target(stored: Task, labels: np.ndarray, data: Data, order: Sequence[str]) -> Task:
-    """From the records' task, their `labels` to learn from, and their classes' `order`, if known."""
+    """The task to learn, from the records' task, their `labels` and their classes' `order`."""
     classes = stored.classes
     if isinstance(stored, Number):
         return Number.of(labels)
@@ -77,7 +77,7 @@ def _check_meant_as_classes(stored: Task, images: int, data: Data) -> None:
 
 
 def as_judged(task: Task, config: Config) -> Task:
-    """With the user's metric and positive class. Raises UserError if they do not suit it."""
+    """`task`, with the user's metric and positive class. Raises UserError if they do not suit."""
     metric, positive = config.metric, config.data.positive_class
     if metric and re.sub(r"@\d+", "@K", metric) not in task.measures:
         raise UserError(

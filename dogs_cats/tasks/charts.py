@@ -18,7 +18,7 @@ class Table:
 class Confusion:
     classes: tuple[str, ...]
     counts: np.ndarray
-    """Of images, by [label, answer]."""
+    """The number of images, by [label, answer]."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Mark:
 @dataclass(frozen=True)
 class Roc:
     name: str
-    """Of the class to find."""
+    """The name of the class to find."""
     scores: np.ndarray
     has: np.ndarray
     note: str

@@ -22,7 +22,7 @@ _LOG_ODDS_PER_DEVIATION = 3.0  # puts a number's evidence on the scale of a clas
 
 
 def _means_nothing_found(name: str, classes: Sequence[str]) -> bool:
-    """As `good` does, or `no_crack`, or `uncracked` beside `cracked`."""
+    """Whether a class is the absence of something: `good`, `no_crack`, `uncracked` beside `cracked`."""
     name = name.casefold()
     if _NEGATED.search(name):
         return False
@@ -31,9 +31,9 @@ def _means_nothing_found(name: str, classes: Sequence[str]) -> bool:
 
 
 def to_find(task: Task, prior: Sequence[float], label_numbers: Mapping[str, int]) -> str | None:
-    """Of two classes, the one that shows in a photo. The order of the names is the last resort."""
+    """Which of two classes is something that shows in a photo, such as `crack` beside `good`."""
     positive = task.positive(label_numbers)
-    if positive is None or task.positive_class or task.sought or isinstance(task, Grade):
+    if positive is None or task.positive_class or task.recall_target or isinstance(task, Grade):
         return positive
     named = [name for name in task.classes if not _means_nothing_found(name, task.classes)]
     if len(named) == 1:

@@ -13,7 +13,7 @@ _MOST_STRETCH = 3.0
 
 @dataclass(frozen=True)
 class Grade(OneLabel):
-    """It learns as classes do. Its answer is the expected grade, cut at `thresholds`."""
+    """Grades are learned as classes are. The answer is the expected grade, cut at `thresholds`."""
 
     target: ClassVar[str] = "grade"
     noun: ClassVar[str] = "grades"
@@ -43,7 +43,11 @@ class Grade(OneLabel):
         return ops.sum(ops.where(expected > cuts, 1, 0), axis=1)
 
     def best_thresholds(self, predicted: np.ndarray, labels: np.ndarray) -> Iterable[float]:
-        """Expected grades huddle near the mean, and kappa is highest when they spread as labels do."""
+        """For kappa, cuts that spread the answers as widely as the labels are spread.
+
+        Expected grades lie closer to the mean than true ones, so plain rounding rarely gives the
+        extremes.
+        """
         if self.judged_by != "kappa":
             return super().best_thresholds(predicted, labels)
         expected = predicted @ np.arange(len(self.classes))

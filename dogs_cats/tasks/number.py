@@ -91,7 +91,7 @@ class NumberScores(MetricScores):
 
 @dataclass(frozen=True)
 class Number(Task):
-    """Its one logit counts standard deviations from the mean, of the labels or of their logs."""
+    """Regression. The one logit counts standard deviations from the labels' (or their logs') mean."""
 
     classes: tuple[str, ...] = ("value",)
     centre: float = 0.0
@@ -125,7 +125,7 @@ class Number(Task):
         return cls(centre=centre, spread=spread, lowest=lowest, highest=highest)
 
     def on_log_scale(self, labels: np.ndarray) -> Self | None:
-        """None where these labels have no logs, or those would change little."""
+        """The task on a log scale. None if a label is negative, or logarithms would change little."""
         if labels.min() < 0 or labels.std() <= _LEAST_SPREAD_FOR_A_LOG * labels.mean():
             return None
         shift = 0.0 if labels.min() > 0 else float(np.quantile(labels[labels > 0], 0.1))
@@ -133,7 +133,7 @@ class Number(Task):
         return replace(self, log_scale=LogScale(shift, float(logs.mean()), float(logs.std())))
 
     def saved(self) -> dict[str, Any]:
-        """Without the fields that are unset, since a model's fingerprint is made from it."""
+        """Unset fields are left out, since a model's fingerprint is made from what is saved."""
         found = super().saved()
         own = found["task"] | {
             "widths": list(map(list, self.widths)) or None,
@@ -200,7 +200,7 @@ class Number(Task):
         return logits - self.logits_of(targets)
 
     def losses(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """In the labels' own units on either scale, so that any two models can be compared."""
+        """The losses are in the labels' own units on either scale, so any two models compare."""
         return ((predicted[:, 0] - labels) / self.spread) ** 2 / 2
 
     def shown_loss(self, loss: float) -> float:
@@ -210,11 +210,11 @@ class Number(Task):
     def unit(self) -> float:
         return self.spread
 
-    def softened(self, labels: np.ndarray, doubt: float) -> np.ndarray:
+    def smoothed_targets(self, labels: np.ndarray, smoothing: float) -> np.ndarray:
         return self.targets(labels)
 
     def floored(self, predicted: Any, ops: Any = np) -> Any:
-        """Kept within the labels' bounds."""
+        """The predictions, kept within the labels' bounds."""
         if self.lowest is not None:
             predicted = ops.maximum(predicted, self.lowest)
         return predicted if self.highest is None else ops.minimum(predicted, self.highest)
@@ -275,10 +275,11 @@ class Number(Task):
         return _ones(predicted, ops)
 
     def rivals(self, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A wrong label could be any of the others. A right one is off by the usual error.
+        """Each image's prediction, and the chance that its label is wrong.
 
-        That error is the usual one at this prediction. Above a lower bound errors have a long tail,
-        so on either scale a label that is far too high counts by its log.
+        Two explanations are weighed: a wrong label could be any value, while a right one is off by
+        the error that is usual at this prediction. Above a lower bound, errors have a long tail, so
+        on either scale a label that is far too high counts by its logarithm.
         """
         answers = self.decide(predicted)
         if not len(labels):
@@ -297,7 +298,7 @@ class Number(Task):
         return ("low", "high")
 
     def outputs(self, predicted: Any, ops: Any = np) -> dict[str, Any]:
-        """With no interval until held-out images have set one."""
+        """The number, and its interval once held-out images have set one."""
         found = {"label": self.decide(predicted, ops)}
         if self.margin:
             found["low"], found["high"] = self.ends(predicted, ops)

@@ -29,7 +29,7 @@ class OneLabel(Task):
         return self._number(name) is not None
 
     def _number(self, name: str) -> int | None:
-        """Of the class with that name, or else with that value, as `2` has for `2.0`."""
+        """The number of the class with that name, or else with that value: `2.0` finds `2`."""
         if name in self.classes:
             return self.classes.index(name)
         if not are_numbers([name, *self.classes]):
@@ -62,8 +62,8 @@ class OneLabel(Task):
         shifted = logits - ops.max(logits, axis=1, keepdims=True)
         return ops.log(ops.sum(ops.exp(shifted), axis=1)) - ops.sum(targets * shifted, axis=1)
 
-    def softened(self, labels: np.ndarray, doubt: float) -> np.ndarray:
-        return np.where(self.targets(labels), 1 - doubt, doubt / (len(self.classes) - 1))
+    def smoothed_targets(self, labels: np.ndarray, smoothing: float) -> np.ndarray:
+        return np.where(self.targets(labels), 1 - smoothing, smoothing / (len(self.classes) - 1))
 
     def floored(self, predicted: Any, ops: Any = np) -> Any:
         floored = ops.maximum(predicted, FLOOR / (len(self.classes) - 1))
@@ -98,7 +98,10 @@ class OneLabel(Task):
         return self.metric in ("f1", "balanced_accuracy")
 
     def best_thresholds(self, predicted: np.ndarray, labels: np.ndarray) -> Iterable[float]:
-        """A power of the classes' shares. One number is all that a rare class has images to set."""
+        """The classes' shares, raised to the power that scores best.
+
+        Only that one power is fitted, since a rare class has too few images to fit its own threshold.
+        """
 
         def judged(thresholds: np.ndarray) -> float:
             answers = (predicted / thresholds).argmax(axis=1)
@@ -111,7 +114,7 @@ class OneLabel(Task):
 
     @property
     def values(self) -> np.ndarray:
-        """Of each class, for an error's size: its name if all are numbers, else its place."""
+        """Each class as a number, to measure errors by: its name if all are numbers, else its place."""
         return (
             np.array(self.classes, float)
             if are_numbers(self.classes)

@@ -82,7 +82,7 @@ class Pooling:
         return task.floored(task.link(self.scale * combined + np.array(self.shift or 0.0)))
 
     def in_words(self, task: _Link) -> str:
-        """It completes "A group's answer comes from ..."."""
+        """Words that complete "A group's answer comes from ..."."""
         if self.kind == "mean":
             return "the mean over its photos"
         if self.baseline is not None:

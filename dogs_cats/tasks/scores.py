@@ -48,11 +48,11 @@ class Scores:
         return replace(self, counted="groups")
 
     def figures(self) -> dict[str, float]:
-        """By their keys, the most telling first."""
+        """Each figure by its key, the most telling first."""
         return {key: getattr(self, key) for key in ("log_loss", "accuracy", "balanced_accuracy")}
 
     def saved(self) -> dict[str, Any]:
-        """As JSON files hold them. A figure that these images leave undefined is null."""
+        """The scores as JSON files hold them. A figure that these images leave undefined is null."""
         found = asdict(self, dict_factory=without_usual_unit) | self.figures()
         return {key: _defined(value) for key, value in found.items()}
 
@@ -67,7 +67,7 @@ class Scores:
         return f"{title}: {', '.join(parts)} ({self.count:,} {self.counted})"
 
     def columns(self) -> dict[str, list[str]]:
-        """Its own part of the table of classes: by heading, a cell for each."""
+        """Further columns for the table of classes: by heading, a cell for each class."""
         return {}
 
     def details(self) -> list[str]:

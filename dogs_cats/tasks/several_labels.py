@@ -96,8 +96,8 @@ class SeveralLabels(Task):
     def loss(self, logits: Any, targets: Any, ops: Any = np) -> Any:
         return ops.sum(self._label_losses(logits, targets, ops), axis=1)
 
-    def softened(self, labels: np.ndarray, doubt: float) -> np.ndarray:
-        return np.abs(labels - doubt / self.choices)
+    def smoothed_targets(self, labels: np.ndarray, smoothing: float) -> np.ndarray:
+        return np.abs(labels - smoothing / self.choices)
 
     def floored(self, predicted: Any, ops: Any = np) -> Any:
         # Squeezed and not clipped, which would lose the order of the surest images.
@@ -116,7 +116,7 @@ class SeveralLabels(Task):
     def usual_answers(self, predicted: Any, ops: Any = np) -> Any:
         return ops.where(predicted >= self.saved()["thresholds"], 1, 0)
 
-    def _given(self, number: int, chosen: Any, answers: Any, ops: Any) -> Any:
+    def _with_class(self, number: int, chosen: Any, answers: Any, ops: Any) -> Any:
         own = np.arange(len(self.classes), dtype=np.int32) == number
         return ops.maximum(answers, ops.where(chosen, 1, 0)[:, None] * own.astype(np.int32))
 

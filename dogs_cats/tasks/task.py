@@ -23,12 +23,14 @@ FLOOR = 1e-3
 """The least probability left to being wrong. Labels are wrong that often."""
 
 
-class Sought(NamedTuple):
-    """A class of which `share` must be found. It is also answered from the probability `least`."""
+class RecallTarget(NamedTuple):
+    """What `--recall` asks for: that at least a share of one class's images is found."""
 
     number: int
+    """The class's place in `Task.classes`."""
     share: float
-    least: float | np.ndarray
+    threshold: float | np.ndarray
+    """The class is also the answer from this probability up. When scoring, each image has its own."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Task(ABC):
     metric: str | None = None
     """What the user is judged by, if they said."""
     positive_class: str | None = None
-    sought: Sought | None = None
+    recall_target: RecallTarget | None = None
     """From `--recall`. It is never saved."""
     pooling: Pooling | None = None
     """Set if there is one answer for each group of photos. Its thresholds are then for groups."""
@@ -69,7 +71,7 @@ class Task(ABC):
         return np.concatenate([table, np.full((1, *table.shape[1:]), self.no_label, table.dtype)])
 
     def for_tensors(self, labels: np.ndarray) -> np.ndarray:
-        """In the type that a gradient step takes."""
+        """The labels in the number type that a gradient step takes."""
         return labels.astype("float32" if labels.dtype.kind == "f" else "int32")
 
     @abstractmethod
@@ -89,7 +91,7 @@ class Task(ABC):
 
     @abstractmethod
     def counts(self, labels: np.ndarray) -> np.ndarray:
-        """The images of each class."""
+        """The number of images of each class."""
 
     @abstractmethod
     def prior(self, labels: np.ndarray) -> np.ndarray:
@@ -100,20 +102,20 @@ class Task(ABC):
         return labels
 
     def saved(self) -> dict[str, Any]:
-        """All that a file must keep of it beside the classes."""
+        """What a file must keep, beside the classes, for `tasks.restored` to rebuild the task."""
         found = {"thresholds": self.thresholds and list(self.thresholds)}
         is_plain = not (self.metric or self.positive_class or self.pooling)
         if self.target in ("class", "labels") and is_plain:
             return found
-        own = {k: v for k, v in vars(self).items() if k not in ("classes", "sought", *found)}
+        own = {k: v for k, v in vars(self).items() if k not in ("classes", "recall_target", *found)}
         if pooling := own.pop("pooling"):
             own["pooling"] = asdict(pooling) | {"shift": list(pooling.shift)}
         return found | {"task": own | {"target": self.target}}
 
     @property
     def exported_thresholds(self) -> list[float] | None:
-        """None where they alone would not give the answers."""
-        return None if self.sought else self.saved()["thresholds"]
+        """The thresholds for an export, or None where they alone would not give the answers."""
+        return None if self.recall_target else self.saved()["thresholds"]
 
     @property
     def counted(self) -> str:
@@ -129,11 +131,13 @@ class Task(ABC):
         return self.judged_by.partition("@")[0] not in ("log_loss", "auc", "map")
 
     def positive(self, label_numbers: Mapping[str, int]) -> str | None:
-        """Of two classes, the one to find. Unless the user said, it is label 1: the second."""
+        """The positive class, if there are two. Unless the user chose it, it is label 1."""
         if len(self.classes) != 2 or self.multi_label:
             return None
         second = max(self.classes[::-1], key=lambda name: label_numbers.get(name, 0))
-        return self.positive_class or (self.classes[self.sought.number] if self.sought else second)
+        return self.positive_class or (
+            self.classes[self.recall_target.number] if self.recall_target else second
+        )
 
     # Loss
 
@@ -160,10 +164,10 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, logits: Any, targets: Any, ops: Any = np) -> Any:
-        """Each image's, summed over its choices."""
+        """Each image's loss, summed over its `choices`."""
 
     def slope(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Of `loss`, by each logit."""
+        """The gradient of `loss` with respect to each logit."""
         return self.link(logits) - targets
 
     def losses(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -192,12 +196,12 @@ class Task(ABC):
         return self.unit
 
     @abstractmethod
-    def softened(self, labels: np.ndarray, doubt: float) -> np.ndarray:
-        """`targets`, but for a chance `doubt` that a label is wrong."""
+    def smoothed_targets(self, labels: np.ndarray, smoothing: float) -> np.ndarray:
+        """`targets` with label smoothing: `smoothing` is the chance that a label is wrong."""
 
     @abstractmethod
     def floored(self, predicted: Any, ops: Any = np) -> Any:
-        """Kept from certainty, by `FLOOR`."""
+        """The predictions, kept at least `FLOOR` away from certainty."""
 
     @abstractmethod
     def entropy(self, predicted: Any, ops: Any = np) -> Any:
@@ -228,18 +232,18 @@ class Task(ABC):
 
     @abstractmethod
     def usual_answers(self, predicted: Any, ops: Any = np) -> Any:
-        """Those that suit the metric, in the form of labels."""
+        """The answers that suit the metric, in the form of labels, before any `recall_target`."""
 
     def decide(self, predicted: Any, ops: Any = np) -> Any:
-        return self.with_sought(self.usual_answers(predicted, ops), predicted, ops)
+        return self.with_recall_target(self.usual_answers(predicted, ops), predicted, ops)
 
-    def with_sought(self, answers: Any, predicted: Any, ops: Any = np) -> Any:
-        if not self.sought:
+    def with_recall_target(self, answers: Any, predicted: Any, ops: Any = np) -> Any:
+        if not self.recall_target:
             return answers
-        number, _, least = self.sought
-        return self._given(number, predicted[:, number] >= least, answers, ops)
+        number, _, threshold = self.recall_target
+        return self._with_class(number, predicted[:, number] >= threshold, answers, ops)
 
-    def _given(self, number: int, chosen: Any, answers: Any, ops: Any) -> Any:
+    def _with_class(self, number: int, chosen: Any, answers: Any, ops: Any) -> Any:
         """`answers`, with that class for the `chosen` images."""
         return ops.where(~chosen, answers, number)
 
@@ -252,17 +256,17 @@ class Task(ABC):
         raise NotImplementedError
 
     def tuned(self, predicted: np.ndarray, labels: np.ndarray) -> Self:
-        """With whatever deciding needs from held-out predictions."""
+        """The task with its thresholds or its interval, fitted to these held-out predictions."""
         if not self.is_tunable:
             return self
         return replace(self, thresholds=tuple(map(float, self.best_thresholds(predicted, labels))))
 
     def untuned(self) -> Self:
-        """For scoring the very predictions that it was tuned on."""
+        """The task without its thresholds, for scoring the predictions that they were tuned on."""
         return replace(self, thresholds=None)
 
     def between(self, tuned: Sequence[Self]) -> Self:
-        """Tuned as the mean of these are, where they are judged alike."""
+        """For a blend: the task with the mean thresholds of those `tuned` for the same metric."""
         alike = [
             each.thresholds for each in tuned if each.thresholds and each.metric == self.metric
         ]

@@ -140,7 +140,7 @@ def test_the_cost_is_said_and_no_other_answer_changes(capsys):
 def test_too_few_images_are_refused_with_the_number_needed(share):
     own, needed = simulated(TWO, 2000), selective.images_needed(share)
     own = own.where(own.labels == 1)
-    assert promising(TWO, own.where(np.arange(needed)), "malignant", share).sought
+    assert promising(TWO, own.where(np.arange(needed)), "malignant", share).recall_target
     for few in (own.where(np.arange(needed - 1)), simulated(TWO, 2000, size=400)):
         with pytest.raises(UserError, match=f"needs at least {needed} unrelated"):
             promising(TWO, few, "malignant", share)

@@ -19,7 +19,7 @@ from dogs_cats.tasks.number import LogScale, Number
 from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.pooling import Pooling
 from dogs_cats.tasks.several_labels import SeveralLabels
-from dogs_cats.tasks.task import Sought
+from dogs_cats.tasks.task import RecallTarget
 
 pytestmark = pytest.mark.long
 SETTINGS = (
@@ -268,11 +268,11 @@ ABC, WIDTHS = ("a", "b", "c"), ((-1.0, -0.5), (1.0, 0.4))
     "task",
     [
         OneLabel(ABC),
-        OneLabel(ABC, (0.6, 0.3, 0.1), "f1", sought=Sought(1, 0.9, 0.2)),
+        OneLabel(ABC, (0.6, 0.3, 0.1), "f1", recall_target=RecallTarget(1, 0.9, 0.2)),
         Grade(ABC, (0.8, 1.3)),
         Grade(ABC, metric="mae"),
         Grade(("1", "2", "5"), metric="rmse"),
-        SeveralLabels(ABC, (0.6, 0.3, 0.5), sought=Sought(0, 0.9, 0.2)),
+        SeveralLabels(ABC, (0.6, 0.3, 0.5), recall_target=RecallTarget(0, 0.9, 0.2)),
         Number(centre=50, spread=30, margin=20, widths=WIDTHS, lowest=0.0),
         Number(centre=50, spread=30, margin=0.4, widths=WIDTHS, log_scale=LogScale(1, 3.5, 0.6)),
     ],

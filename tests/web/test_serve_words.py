@@ -15,7 +15,7 @@ from dogs_cats.report import figures
 from dogs_cats.tasks.grade import Grade
 from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.tasks.several_labels import SeveralLabels
-from dogs_cats.tasks.task import Sought
+from dogs_cats.tasks.task import RecallTarget
 from dogs_cats.web import site
 
 PHOTO = encoded(cartoon(True, 0))
@@ -67,12 +67,12 @@ def answered(page, task, probabilities, threshold=PROMISED, familiarity=1.0):
     [
         (PETS, [0.3, 0.7], "dog", []),
         (
-            replace(PETS, sought=Sought(1, 0.98, 0.12)),
+            replace(PETS, recall_target=RecallTarget(1, 0.98, 0.12)),
             [0.8, 0.2],
             "dog",
             ["“cat” is likelier. The model is set to find 98% of “dog”, so it gives that answer"],
         ),
-        (replace(PETS, sought=Sought(1, 0.98, 0.12)), [0.3, 0.7], "dog", []),
+        (replace(PETS, recall_target=RecallTarget(1, 0.98, 0.12)), [0.3, 0.7], "dog", []),
         (
             replace(PETS, thresholds=(0.8, 0.2), metric="f1"),
             [0.6, 0.4],
@@ -89,7 +89,12 @@ def answered(page, task, probabilities, threshold=PROMISED, familiarity=1.0):
                 "“phoma” is left out: it applies from 70",
             ],
         ),
-        (replace(LEAVES, sought=Sought(2, 0.9, 0.1)), [0.1, 0.1, 0.2], "rust", ["from 10.0%"]),
+        (
+            replace(LEAVES, recall_target=RecallTarget(2, 0.9, 0.1)),
+            [0.1, 0.1, 0.2],
+            "rust",
+            ["from 10.0%"],
+        ),
         (LEAVES, [0.1, 0.1, 0.2], "No label applies", []),
     ],
 )

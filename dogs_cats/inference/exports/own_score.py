@@ -86,7 +86,7 @@ def of_file(
 
 
 def _without_recall(run: TrainedRun) -> str:
-    return ", without --recall" if run._loaded.predictor.task.sought else ""
+    return ", without --recall" if run._loaded.predictor.task.recall_target else ""
 
 
 def _held_out(run: TrainedRun) -> tuple[Scored, str]:
@@ -97,7 +97,7 @@ def _held_out(run: TrainedRun) -> tuple[Scored, str]:
     else:
         scored = scoring.of_held_out(run._folders, run._loaded)
         title = scoring.title(run._folders, scored.predictions)
-    return replace(scored, task=replace(scored.task, sought=None)), title
+    return replace(scored, task=replace(scored.task, recall_target=None)), title
 
 
 def _images_of(run: TrainedRun, scored: Scored, title: str) -> tuple[np.ndarray, Images, list[int]]:

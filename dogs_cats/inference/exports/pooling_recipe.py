@@ -48,8 +48,8 @@ def _of_one_label(task: Task, pooled: str) -> list[str]:
         "probabilities = p / p.sum()",
         f"classes = {_decision(task)}",
     ]
-    if task.sought:
-        number, _, least = task.sought
+    if task.recall_target:
+        number, _, least = task.recall_target
         found.append(f"classes = {number} if probabilities[{number}] >= {least} else classes")
     return [*found, "confidence = probabilities[classes]"]
 
@@ -68,8 +68,8 @@ def _decision(task: Task) -> str:
 
 def _of_several_labels(task: Task, pooled: str) -> list[str]:
     floor, cuts = FLOOR / task.choices, _listed(task.saved()["thresholds"])
-    if task.sought:
-        cuts[task.sought.number] = min(cuts[task.sought.number], float(task.sought.least))
+    if target := task.recall_target:
+        cuts[target.number] = min(cuts[target.number], float(target.threshold))
     return [
         "z = np.log(photos / (1 - photos))",
         pooled,

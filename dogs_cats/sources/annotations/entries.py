@@ -10,7 +10,9 @@ from dogs_cats.sources.tables import headings
 from dogs_cats.sources.tables.sheets import Row
 
 
-class Entry(NamedTuple):
+class Annotation(NamedTuple):
+    """All that an export says of one image."""
+
     file: str
     answers: Mapping[str, Collection[str]]
     """The whole image's labels, by the tool's field. Empty if nobody has labelled it."""
@@ -22,7 +24,7 @@ class Entry(NamedTuple):
     """Further columns, the same for every image."""
 
 
-def rows(entries: Iterable[Entry], name: str, allows_several: bool) -> list[Row]:
+def rows(entries: Iterable[Annotation], name: str, allows_several: bool) -> list[Row]:
     """A heading, then a row for each image. Boxes count only if no whole image has a label."""
     entries = list(entries)
     fields = sorted({key for entry in entries for key, own in entry.answers.items() if own})
@@ -40,12 +42,18 @@ def rows(entries: Iterable[Entry], name: str, allows_several: bool) -> list[Row]
             )
     has_splits = any(split_names.of_name(e.split) not in (None, "train") for e in entries)
     has_groups = any(entry.group for entry in entries)
-    heading = [*heading, *["split"] * has_splits, *[headings.TAKEN_TOGETHER] * has_groups]
+    if has_splits:
+        heading = [*heading, "split"]
+    if has_groups:
+        heading = [*heading, headings.TAKEN_TOGETHER]
     found = [Row(0, ("file", *heading, *entries[0].notes))]
     for number, entry in enumerate(entries, 1):
         # An empty cell would say that an image has none of several labels, so it gets no row.
         if entry.answers or not fields or split_names.of_name(entry.split) == "test":
-            labels = ("|".join(sorted(set(entry.answers.get(key, ())))) for key in fields)
-            cells = [*labels, *[entry.split or "train"] * has_splits, *[entry.group] * has_groups]
+            cells = ["|".join(sorted(set(entry.answers.get(key, ())))) for key in fields]
+            if has_splits:
+                cells.append(entry.split or "train")
+            if has_groups:
+                cells.append(entry.group)
             found.append(Row(number, (entry.file, *cells, *entry.notes.values())))
     return found

@@ -12,7 +12,7 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.files import READ_ERRORS
 from dogs_cats.config import Data
 from dogs_cats.sources.annotations import entries, formats
-from dogs_cats.sources.annotations.entries import Entry
+from dogs_cats.sources.annotations.entries import Annotation
 from dogs_cats.sources.files.archives import Member
 from dogs_cats.sources.tables import sheets, table
 from dogs_cats.sources.tables.image_index import ImageIndex
@@ -80,7 +80,7 @@ def _has(record: Any, *keys: str) -> bool:
     return isinstance(record, dict) and all(key in record for key in keys)
 
 
-def _entries(content: Any, name: str, paths: set[str]) -> Iterable[Entry] | None:
+def _entries(content: Any, name: str, paths: set[str]) -> Iterable[Annotation] | None:
     """None, or an exception, if `content` has no tool's signature."""
     if isinstance(content, str):
         is_export = "<annotations>" in content and ("<image " in content or "<track " in content)
@@ -95,7 +95,7 @@ def _entries(content: Any, name: str, paths: set[str]) -> Iterable[Entry] | None
     return formats.coco(content, paths) if _has(content["images"][0], "id", "file_name") else None
 
 
-def _names_images(own: list[Entry], paths: set[str]) -> bool:
+def _names_images(own: list[Annotation], paths: set[str]) -> bool:
     files = set(map(posixpath.basename, paths))
     if any(posixpath.basename(entry.file) in files for entry in own):
         return True
@@ -103,7 +103,9 @@ def _names_images(own: list[Entry], paths: set[str]) -> bool:
     return bool(table.of_sheet(sheet, ImageIndex({path: path for path in paths})))
 
 
-def _export(name: str, member: Member, own: Iterable[Entry], data: Data, paths: set[str]) -> Export:
+def _export(
+    name: str, member: Member, own: Iterable[Annotation], data: Data, paths: set[str]
+) -> Export:
     """A fault is kept until the table is read, since the layout may leave the file out."""
     try:
         own = list(own)

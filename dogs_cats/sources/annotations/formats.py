@@ -12,14 +12,14 @@ from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import some
 from dogs_cats.data import images
 from dogs_cats.sources import split_names
-from dogs_cats.sources.annotations.entries import Entry
+from dogs_cats.sources.annotations.entries import Annotation
 
 _ROBOFLOW_ENDING = re.compile(r"_([A-Za-z]+)\.rf\.\w+\.\w+$")
 _IN_QUERY = re.compile(r"(?:/local-files/\?d=|[?&]filepath=)(.+?)(?:[?&]\w+=.*)?$")
 _UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}-")
 
 
-def coco(content: dict[str, Any], paths: Collection[str]) -> Iterator[Entry]:
+def coco(content: dict[str, Any], paths: Collection[str]) -> Iterator[Annotation]:
     """A camera trap's photos are grouped by location, or else by sequence."""
     files = set(map(posixpath.basename, paths))
     if len({image["id"] for image in content["images"]}) < len(content["images"]):
@@ -41,7 +41,9 @@ def coco(content: dict[str, Any], paths: Collection[str]) -> Iterator[Entry]:
         # Where some images are labelled whole, as camera traps' are, a box only adds the place.
         own = labels.get(key, []) + boxes.get(key, []) if labels else []
         answers, group = {"label": own} if own else {}, next(filter(None, notes.values()), "")
-        yield Entry(_before_renaming(image, files), answers, boxes.get(key, ()), "", group, notes)
+        yield Annotation(
+            _before_renaming(image, files), answers, boxes.get(key, ()), "", group, notes
+        )
 
 
 def _before_renaming(image: dict[str, Any], files: Collection[str]) -> str:
@@ -55,7 +57,7 @@ def _before_renaming(image: dict[str, Any], files: Collection[str]) -> str:
     return next((name for name in names if name and name in files), file)
 
 
-def label_studio(tasks: list[Any], name: str, paths: Collection[str]) -> Iterator[Entry]:
+def label_studio(tasks: list[Any], name: str, paths: Collection[str]) -> Iterator[Annotation]:
     """`paths` are those of the source's images."""
     # An upload of `my cat (1).jpg` is stored as `0a1b2c3d-my_cat_1.jpg`.
     names = map(posixpath.basename, paths)
@@ -85,7 +87,7 @@ def label_studio(tasks: list[Any], name: str, paths: Collection[str]) -> Iterato
                 )
             if done and not answers and not boxes:
                 answers = {"": set()}  # submitted with no label
-            yield Entry(item.file, answers, boxes, group=files[0] if len(files) > 1 else "")
+            yield Annotation(item.file, answers, boxes, group=files[0] if len(files) > 1 else "")
 
 
 class _Item(NamedTuple):
@@ -94,7 +96,7 @@ class _Item(NamedTuple):
     file: str
     field: str
     place: int
-    """In the field's list of images."""
+    """Its position in the field's list of images."""
 
 
 def _is_about(result: dict[str, Any], item: _Item, other_fields: Collection[str]) -> bool:
@@ -133,7 +135,7 @@ def _opinion(results: list[Any]) -> tuple[dict[str, set[str]], set[str]]:
     return answers, boxes
 
 
-def cvat(text: str, name: str, paths: Collection[str]) -> Iterator[Entry]:
+def cvat(text: str, name: str, paths: Collection[str]) -> Iterator[Annotation]:
     """A tag's attributes are further fields. `paths` are those of the source's images."""
     if "<!DOCTYPE" in text:  # where entities are declared
         raise UserError(f"{name} has a DOCTYPE, which CVAT never writes. Export it again.")
@@ -150,10 +152,10 @@ def cvat(text: str, name: str, paths: Collection[str]) -> Iterator[Entry]:
                 answers[attribute.attrib["name"]].append(attribute.text or "")
         boxes = [shape.attrib["label"] for shape in image if shape.tag != "tag"]
         path = next((place for place in places if place in paths), file)
-        yield Entry(path, answers, boxes, "" if subset == "default" else subset)
+        yield Annotation(path, answers, boxes, "" if subset == "default" else subset)
 
 
-def fiftyone_labels(content: dict[str, Any]) -> Iterator[Entry]:
+def fiftyone_labels(content: dict[str, Any]) -> Iterator[Annotation]:
     """labels.json. A target is a name, a place in `classes`, an object, or a list of those."""
     classes = dict(enumerate(content.get("classes") or ()))
     for file, targets in content["labels"].items():
@@ -163,10 +165,10 @@ def fiftyone_labels(content: dict[str, Any]) -> Iterator[Entry]:
             if (label := own["label"]) is not None:
                 label = classes[label] if classes and isinstance(label, int) else label
                 (boxes if "bounding_box" in own else labels).append(str(label))
-        yield Entry(file, {"label": labels} if labels or targets == [] else {}, boxes)
+        yield Annotation(file, {"label": labels} if labels or targets == [] else {}, boxes)
 
 
-def fiftyone_samples(samples: list[Any]) -> Iterator[Entry]:
+def fiftyone_samples(samples: list[Any]) -> Iterator[Annotation]:
     """samples.json. A sample's tags may name its split."""
     for sample in samples:
         answers, boxes = {}, []
@@ -177,25 +179,27 @@ def fiftyone_samples(samples: list[Any]) -> Iterator[Entry]:
                     answers[key] = [each["label"] for each in own if each.get("label")]
                 boxes += [each["label"] for each in field.get("detections", ())]
         split = next(filter(split_names.of_folder, sample.get("tags", ())), "")
-        yield Entry(sample["filepath"], answers, boxes, split)
+        yield Annotation(sample["filepath"], answers, boxes, split)
 
 
-def labelme(content: dict[str, Any], image_beside: str | None) -> Entry:
+def labelme(content: dict[str, Any], image_beside: str | None) -> Annotation:
     file = image_beside or content["imagePath"].replace("..", "").lstrip("/\\")
     flags = [flag for flag, is_set in (content.get("flags") or {}).items() if is_set]
     if "__ignore__" in flags:
-        return Entry(file, {})
+        return Annotation(file, {})
     boxes = {shape["label"] for shape in content["shapes"]} - {"__ignore__", "_background_"}
-    return Entry(file, {"flags": flags} if content.get("flags") else {}, boxes)
+    return Annotation(file, {"flags": flags} if content.get("flags") else {}, boxes)
 
 
-def webdataset(text: str, files: list[str]) -> list[Entry]:
+def webdataset(text: str, files: list[str]) -> list[Annotation]:
     """`text` has a label a line, or -1 for none. A shard such as val-0001.tar names its split."""
     labels = [line.strip() for line in text.splitlines() if line.strip()]
     shards = re.findall(r"([^/]+[-_][0-9]+)/", files[0])
     split = next(filter(None, map(split_names.of_name, reversed(shards))), "")
     answers = {} if labels == ["-1"] else {"cls": labels}
-    return [Entry(file, answers, (), split, files[0] if len(files) > 1 else "") for file in files]
+    return [
+        Annotation(file, answers, (), split, files[0] if len(files) > 1 else "") for file in files
+    ]
 
 
 def sample_key(path: str) -> str:

@@ -49,7 +49,7 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class _Link:
-    """In an archive. Both paths start at its top."""
+    """A link in an archive. Both paths start at the archive's top."""
 
     name: str
     target: str
@@ -141,7 +141,7 @@ class Explorer(ExitStack):
     def _expand(self, members: list[Member], depth: int) -> list[Member]:
         known = {m.name: m for m in members if not is_archive(m.name)}
         archives = [m for m in members if m.name not in known]
-        present = {_plain(name) for name in known} if archives else set()
+        present = {_without_doubled_folders(name) for name in known} if archives else set()
         # The larger first: it may be the download that the others were unpacked from.
         for archive in sorted(archives, key=lambda m: (-m.size, m.name)):
             if depth >= MAX_NESTING:
@@ -228,12 +228,12 @@ def _open_and_read(member: Member, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def _plain(name: str) -> str:
+def _without_doubled_folders(name: str) -> str:
     return re.sub(r"(?<![^/])([^/]+/)\1+", r"\1", name)  # train/train/ is train/
 
 
 def _merge(known: dict[str, Member], present: set[str], inner: list[Member], stem: str) -> None:
-    """Add an archive's members as if unpacked, less those whose `_plain` name is `present`."""
+    """Adds an archive's members as if unpacked, less those that are `present` already."""
     parent, _, own_name = stem.rpartition("/")
     beside, within = f"{parent}/".lstrip("/"), f"{stem}/"
     unpacked_beside = any(
@@ -241,7 +241,7 @@ def _merge(known: dict[str, Member], present: set[str], inner: list[Member], ste
     )
     has_own_folder = all(member.name.startswith(f"{own_name}/") for member in inner)
     prefix = beside if unpacked_beside or has_own_folder else within
-    plain_names = [_plain(prefix + member.name) for member in inner]
+    plain_names = [_without_doubled_folders(prefix + member.name) for member in inner]
     for member, plain in zip(inner, plain_names, strict=True):
         if plain not in present:
             known[prefix + member.name] = replace(member, name=prefix + member.name)

@@ -78,7 +78,7 @@ def _up_to_date(source: str, sha256: str | None, entry: Path) -> Path:
     from dogs_cats.sources.files import resumable  # its libraries are slow to import
 
     shown = public_url(source)
-    note = files.read_marker(entry / NOTE) or _earlier_note(source, sha256)
+    note = files.read_marker(entry / NOTE) or _note_of_earlier_release(source, sha256)
     copy = next(_entry(note["entry"]).glob("[!.]*"), None)
     if copy and sha256:
         return copy
@@ -108,7 +108,7 @@ def _up_to_date(source: str, sha256: str | None, entry: Path) -> Path:
     return copy
 
 
-def _earlier_note(source: str, sha256: str | None) -> dict[str, Any]:
+def _note_of_earlier_release(source: str, sha256: str | None) -> dict[str, Any]:
     """Where an earlier release put the file. Its runs need that copy once their link has expired."""
     address = without_login_and_query(source)
     note = cache.folder() / "downloads" / cache.key("note", address, sha256) / NOTE
@@ -125,7 +125,7 @@ def _url(source: str, hurry_seconds: float | None) -> str:
 
 
 def _file_name(url: str) -> str:
-    """Of a name that could be a token, only what decides how it is read: its split and its ending."""
+    """The name to save under. If it could be a token, only its split and its ending are kept."""
     path = without_login_and_query(url).partition("?")[0].partition("://")[2].partition("/")[2]
     name = path.rpartition("/")[2]
     if not is_plain_file_name(name):
@@ -136,7 +136,7 @@ def _file_name(url: str) -> str:
 
 
 def _keep(new: Path, name: str, checksum: str) -> Path:
-    """In an entry named for its content, so that a link that is signed anew comes to the same path.
+    """Moves `new` to an entry named for its content, so a newly signed link gives the same path.
 
     A file that is already there stays, with its times, so that its records are reused.
     """

@@ -12,7 +12,7 @@ from dogs_cats.config.values import listed
 from dogs_cats.data.names import class_name, is_number
 from dogs_cats.sources.layouts import table_splits
 from dogs_cats.sources.layouts.reading import NO, YES
-from dogs_cats.sources.layouts.table_splits import Choice
+from dogs_cats.sources.layouts.table_splits import RuleKeys
 from dogs_cats.sources.tables import headings, json_cells
 from dogs_cats.sources.tables.cell_checks import FEW_ROWS, are_mostly_unique
 from dogs_cats.sources.tables.table import Table
@@ -33,10 +33,13 @@ _EXPLAINED = (
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """A candidate for the labels: one column, a set of 0/1 columns, or the sheets' names."""
+
     name: str
-    keys: Choice
+    keys: RuleKeys
+    """The keys of the layout's rule that would read the labels from it."""
     labels: dict[str, str]
-    """By image."""
+    """Each image's label, by the image's name."""
     heading: str = ""
     is_submitted: bool = False
     """Whether it is the one column that the sample submission asks for."""
@@ -85,10 +88,12 @@ class Column:
 
     @cached_property
     def is_titled(self) -> bool:
+        """Whether its heading says that it is the label, as `label` and `class` do."""
         return self.is_submitted or bool(headings.LABEL.fullmatch(self.heading))
 
     @cached_property
     def is_suggestive(self) -> bool:
+        """Whether its heading only hints at a label, as `diagnosis` does."""
         return bool(headings.MAYBE_LABEL.search(self.heading)) and not self.is_titled
 
 
@@ -99,7 +104,7 @@ def sort_alike(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
     return is_one_to_one or (bool(pairs) and all(a == b for a, b in pairs))
 
 
-class Family:
+class TableSet:
     """Tables with the same columns, such as train.txt and val.txt, which are read the same way."""
 
     def __init__(self, tables: list[Table], data: Data, submitted: Sequence[str]) -> None:
@@ -112,7 +117,7 @@ class Family:
         shared = {headings.position(first.heading, each) for each in submitted} - {None}
         for n, heading in enumerate(first.heading):
             labels = {name: class_name(cell) for table in tables for name, cell in table.cells(n)}
-            if labels and n not in _taken(first, data):
+            if labels and n not in _columns_in_other_use(first, data):
                 name, key = heading or f"column {n + 1}", first.called(n)
                 is_inner = heading in first.sheet.inner_headings
                 column = Column(
@@ -128,7 +133,9 @@ class Family:
         table = self.tables[0]
         names = [table.called(table.column(each)) for each in listed(wanted) if table.has(wanted)]
         own = [column for column in self.columns if column.keys["label_column"] in names]
-        labels = _marked(own) if isinstance(wanted, tuple) else own[0].labels if own else {}
+        labels = (
+            _labels_of_flags(own) if isinstance(wanted, tuple) else own[0].labels if own else {}
+        )
         return Column("", {"label_column": wanted}, labels) if names else None
 
     def candidates(self, classes: set[str]) -> list[Column]:
@@ -141,7 +148,7 @@ class Family:
         flags = [column for column in flags if not column.is_inner] or flags
         keys = {"label_column": tuple(column.keys["label_column"] for column in flags)}
         together = Column(
-            f"the columns of 0 and 1 ({some(c.name for c in flags)})", keys, _marked(flags)
+            f"the columns of 0 and 1 ({some(c.name for c in flags)})", keys, _labels_of_flags(flags)
         )
         are_flags = len(together.classes) > 1 and not self._wants_numbers
         others = [
@@ -151,9 +158,11 @@ class Family:
         # A column such as `choice` outranks a measurement such as `lead_time`.
         if not self._wants_numbers and any(column.is_suggestive for column in others):
             others = [c for c in others if c.is_suggestive or not c.is_measurement]
-        return self._of_sheets() + [together] * are_flags + others
+        if are_flags:
+            others.insert(0, together)
+        return self._of_sheets() + others
 
-    def obscure(self, candidates: list[Column]) -> list[Column]:
+    def with_labels_inside_cells(self, candidates: list[Column]) -> list[Column]:
         """The columns that cannot be classes as they stand, yet may have labels within their cells."""
         taken = [column.keys["label_column"] for column in candidates]
         return [
@@ -179,7 +188,10 @@ class Family:
         return recurs or is_only or is_extra_label or is_known or column.is_measurement
 
     def _rivals_title(self, column: Column) -> bool:
-        """As `disease` does beside `species`, and `true_label` beside `label`."""
+        """Whether the column competes with the one headed as the label.
+
+        `disease` does so beside `species`, and `true_label` beside `label`.
+        """
         title = self.titled[0]
         is_plain = (
             re.match(r"(?i)label|target", title.heading) and "label" not in column.name.lower()
@@ -200,12 +212,12 @@ class Family:
         return [Column("the sheets' names", {"label": None}, labels)]
 
 
-def families(tables: list[Table], data: Data, submitted: Sequence[str]) -> list[Family]:
+def table_sets(tables: list[Table], data: Data, submitted: Sequence[str]) -> list[TableSet]:
     alike = defaultdict(list)
     for table in tables:
         filled = tuple(any(table.cells(n)) for n in range(len(table.heading)))
-        alike[tuple(table.heading), filled, _taken(table, data)].append(table)
-    return [Family(own, data, submitted) for own in alike.values()]
+        alike[tuple(table.heading), filled, _columns_in_other_use(table, data)].append(table)
+    return [TableSet(own, data, submitted) for own in alike.values()]
 
 
 def _is_unexplained_text(column: Column) -> bool:
@@ -215,13 +227,14 @@ def _is_unexplained_text(column: Column) -> bool:
     return are_mostly_unique(column.labels.values()) and not are_identifiers
 
 
-def _taken(table: Table, data: Data) -> tuple[int | None, ...]:
+def _columns_in_other_use(table: Table, data: Data) -> tuple[int | None, ...]:
+    """The columns of files, splits and groups, which cannot be the labels."""
     groups = map(table.find, (data.group_column or "", headings.TAKEN_TOGETHER))
     return table.file_column, table_splits.split_column(table), *groups
 
 
 def _first_word(column: Column, classes: set[str]) -> Column:
-    """Of cells such as `oak 0 3 40 44`, which are a known class and then a box."""
+    """The column cut to its first words, if its cells are a class and a box: `oak 0 3 40 44`."""
     words = {name: label.partition(" ")[0] for name, label in column.labels.items()}
     firsts = set(words.values())
     if column.classes <= classes or len(firsts) < 2 or not firsts <= classes:
@@ -229,7 +242,7 @@ def _first_word(column: Column, classes: set[str]) -> Column:
     return Column(column.name, column.keys | {"label_pattern": r"^(\S+)"}, words, column.heading)
 
 
-def _marked(flags: list[Column]) -> dict[str, str]:
+def _labels_of_flags(flags: list[Column]) -> dict[str, str]:
     """The labels that these columns of 0 and 1 give."""
     marked = defaultdict(list)
     for column in flags:

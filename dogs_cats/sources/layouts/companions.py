@@ -32,13 +32,16 @@ Names = dict[str, list[str]]
 Verdict = Literal["ignore", "ask", "keep"]
 
 
-class Kind(NamedTuple):
+class Companions(NamedTuple):
+    """A set of images that may be masks or thumbnails, with the pattern that would ignore them."""
+
     pattern: str
     twins: dict[str, str]
     """For each of its images, the one that it may belong to."""
-    if_flat: Verdict
+    if_mask_like: Verdict
     """What to do if the images look like masks."""
-    if_not: Verdict
+    if_photo_like: Verdict
+    """What to do if they look like photos."""
 
 
 def ignore_patterns(source: Source, questions: Questions) -> list[str]:
@@ -55,23 +58,31 @@ def ignore_patterns(source: Source, questions: Questions) -> list[str]:
     )
     found: list[str] = []
     taken: set[str] = set()
-    for pattern, twins, if_flat, if_not in kinds:
-        if len(twins) < 2 or twins.keys() <= taken or if_flat == if_not == "keep":
+    for pattern, twins, if_mask_like, if_photo_like in kinds:
+        if len(twins) < 2 or twins.keys() <= taken or if_mask_like == if_photo_like == "keep":
             continue
-        verdict = if_flat if if_flat == if_not or _are_flat(source, twins) else if_not
+        verdict = (
+            if_mask_like
+            if if_mask_like == if_photo_like or _look_like_masks(source, twins)
+            else if_photo_like
+        )
         if verdict == "keep" or len(twins) <= len(matched := source.ignored_images(pattern)) / 2:
             continue
         strays = _sample(sorted(matched - twins.keys() - taken))
-        if if_not != "ignore" and not all(_is_flat(source, name) for name in strays):
+        if if_photo_like != "ignore" and not all(
+            _has_few_grey_levels(source, name) for name in strays
+        ):
             verdict = "ask"  # the pattern would take photos along
-        if verdict == "ask" and not _ask(source, pattern, twins, questions):
+        if verdict == "ask" and not _should_ignore(source, pattern, twins, questions):
             continue
         found.append(pattern)
         taken |= matched
     return found
 
 
-def _ask(source: Source, pattern: str, twins: dict[str, str], questions: Questions) -> bool:
+def _should_ignore(
+    source: Source, pattern: str, twins: dict[str, str], questions: Questions
+) -> bool:
     """Whether to leave them out. Where a table names these images or their twins, it decides."""
     both = {*twins, *twins.values()}
     for table in survey(source).tables:
@@ -119,7 +130,7 @@ def _of_folder(word: str, names: Iterable[str]) -> str:
 
 def _in_named_folders(
     by_folder: Names, by_stem: Names, originals: dict[str, str]
-) -> Iterable[Kind]:
+) -> Iterable[Companions]:
     """Folders such as masks/, whose images have the names of images elsewhere."""
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for folder, names in by_folder.items():
@@ -133,15 +144,15 @@ def _in_named_folders(
         beside = set(twin.split("/")) - set(name.split("/"))
         is_sure = any(map(IMAGE_FOLDER.fullmatch, beside)) or split_names.of_name(word)
         # mask/1.jpg and no_mask/1.jpg are photos of two classes.
-        if_not: Verdict = (
+        if_photo_like: Verdict = (
             "ignore" if is_sure else "keep" if word.lower().endswith("mask") else "ask"
         )
-        yield Kind(_of_folder(word, twins), twins, "ignore", if_not)
+        yield Companions(_of_folder(word, twins), twins, "ignore", if_photo_like)
 
 
 def _in_other_folders(
     source: Source, by_folder: Names, by_stem: Names, originals: dict[str, str]
-) -> Iterable[Kind]:
+) -> Iterable[Companions]:
     """Folders of any name that hold much of the source, with a twin elsewhere for each image.
 
     Classes are often numbered alike, so twins alone prove nothing. It takes the look of a mask, or a
@@ -160,17 +171,19 @@ def _in_other_folders(
         name, twin = next(iter(first.items()))
         beside = set(twin.split("/")[:-1]) - set(name.split("/"))
         is_attached = not beside or any(map(IMAGE_FOLDER.fullmatch, beside))
-        if not is_attached and not _are_flat(source, first):
+        if not is_attached and not _look_like_masks(source, first):
             continue
         twins = _twins_elsewhere(word, names, by_stem, originals)
         if len(twins) < 0.9 * len(names):
             continue
         is_renamed = name.rpartition("/")[2] != twin.rpartition("/")[2]
         if _is_one_for_each(twins, count):
-            if_flat: Verdict = "ignore" if is_attached or is_renamed else "ask"
-            yield Kind(_of_folder(word, twins), twins, if_flat, "ask" if is_attached else "keep")
+            if_mask_like: Verdict = "ignore" if is_attached or is_renamed else "ask"
+            yield Companions(
+                _of_folder(word, twins), twins, if_mask_like, "ask" if is_attached else "keep"
+            )
         elif is_attached:
-            yield Kind(_of_folder(word, twins), twins, "ignore", "keep")
+            yield Companions(_of_folder(word, twins), twins, "ignore", "keep")
 
 
 def _twins_elsewhere(
@@ -194,9 +207,9 @@ def _twins_elsewhere(
     return twins
 
 
-def _beside_twins(by_stem: Names, originals: dict[str, str]) -> Iterable[Kind]:
+def _beside_twins(by_stem: Names, originals: dict[str, str]) -> Iterable[Companions]:
     """Names that add a word to their neighbour's, or share its number, as mask_7 and img_7 do."""
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, Companions] = {}
     by_number = defaultdict(list)
     for stem, names in by_stem.items():
         original, numbers = originals.get(stem, ""), _NUMBER.findall(stem)
@@ -204,7 +217,7 @@ def _beside_twins(by_stem: Names, originals: dict[str, str]) -> Iterable[Kind]:
         for name in names:
             if twin := neighbours.get(folder := _folder(name)):
                 pattern, is_named = _with_word(stem, original)
-                kind = Kind(pattern, {}, "ignore", "ignore" if is_named else "ask")
+                kind = Companions(pattern, {}, "ignore", "ignore" if is_named else "ask")
                 kinds.setdefault(pattern, kind).twins[name] = twin
             elif numbers:
                 by_number[folder, *numbers].append(name)
@@ -220,12 +233,12 @@ def _beside_twins(by_stem: Names, originals: dict[str, str]) -> Iterable[Kind]:
             pattern = f"*{PurePosixPath(name).suffix}" if is_namesake else pattern
             is_named = any(map(_COMPANION_WORD.search, _NUMBER.split(_stem(name))))
             is_sure = is_named or is_namesake or has_folders
-            kind = Kind(pattern, {}, "ignore" if is_sure else "ask", "keep")
+            kind = Companions(pattern, {}, "ignore" if is_sure else "ask", "keep")
             kinds.setdefault(pattern, kind).twins[name] = twin
     count = sum(map(len, by_stem.values()))
     for kind in kinds.values():
-        is_rare = kind.if_not == "ask" and not _is_one_for_each(kind.twins, count)
-        yield kind._replace(if_not="keep") if is_rare else kind
+        is_rare = kind.if_photo_like == "ask" and not _is_one_for_each(kind.twins, count)
+        yield kind._replace(if_photo_like="keep") if is_rare else kind
 
 
 def _with_word(stem: str, original: str) -> tuple[str, bool]:
@@ -244,15 +257,15 @@ def _sample(names: list[str]) -> list[str]:
     return names[:: max(1, len(names) // _SAMPLES)][:_SAMPLES]
 
 
-def _are_flat(source: Source, twins: dict[str, str]) -> bool:
+def _look_like_masks(source: Source, twins: dict[str, str]) -> bool:
     """Whether these images show a few plain regions, while their twins are pictures."""
     sample = _sample(list(twins))
-    if sum(_is_flat(source, name) for name in sample) <= 0.75 * len(sample):
+    if sum(_has_few_grey_levels(source, name) for name in sample) <= 0.75 * len(sample):
         return False
-    return sum(_is_flat(source, twins[name]) for name in sample) < 0.25 * len(sample)
+    return sum(_has_few_grey_levels(source, twins[name]) for name in sample) < 0.25 * len(sample)
 
 
-def _is_flat(source: Source, name: str) -> bool:
+def _has_few_grey_levels(source: Source, name: str) -> bool:
     member = source.images[name]
     image = images.try_clean(lambda: images.read_limited(member.size, member.read))
     if isinstance(image, str):

@@ -20,10 +20,10 @@ from dogs_cats.sources.tables.table import Table
 
 
 def list_images(pictures: list[Member], others: list[Member], data: Data) -> ExampleTable:
-    """By `data.layout`. If there is none, or it only ignores files, the rest is detected."""
+    """The examples that `data.layout` gives. A layout that is absent, or only ignores, is detected."""
     source, layout = Source(pictures, others, data.encoding), data.layout or ()
     ignored = tuple(pattern for rule in layout for pattern in rule.ignore)
-    way_in = (
+    plain_table_advice = (
         "Any source can be given as a plain table. Write one, finish it in a spreadsheet, and train on it:\n"
         f"  dogs-cats inspect {shlex.join(map(public_url, data.sources))} --table FILE.csv"
     )
@@ -34,8 +34,10 @@ def list_images(pictures: list[Member], others: list[Member], data: Data) -> Exa
             listed = _detected(source, ignored, data)
     except UserError as error:
         by_names = [WITHOUT_LABELS] if data.classes and not layout else []
-        raise UserError("\n\n".join([str(error).rstrip(), *by_names, way_in])) from None
-    return replace(listed, label_advice=f"{listed.label_advice.strip()}\n\n{way_in}".lstrip())
+        raise UserError("\n\n".join([str(error).rstrip(), *by_names, plain_table_advice])) from None
+    return replace(
+        listed, label_advice=f"{listed.label_advice.strip()}\n\n{plain_table_advice}".lstrip()
+    )
 
 
 def _as_stated(
@@ -64,7 +66,7 @@ def _detected(source: Source, ignored: tuple[str, ...], data: Data) -> ExampleTa
             asked.is_open = False  # any offer would pass over what may be the main table
             raise UserError(_about_unread(reasons, ignored))
         listed.label_advice = (
-            _about_unread(reasons, ignored) if reasons else proposal.advice(listed)
+            _about_unread(reasons, ignored) if reasons else proposal.label_advice(listed)
         )
         _add_group_columns(listed, proposal.found.tables, data)
         return listed
@@ -80,6 +82,7 @@ def _about_unread(reasons: dict[str, str], ignored: tuple[str, ...]) -> str:
 
 
 def _add_group_columns(listed: ExampleTable, tables: list[Table], data: Data) -> None:
+    """Notes the columns with a heading such as `patient_id`, for `grouping` to choose from."""
     labels = [data.label_column, *(rule.get("label_column") for rule in listed.layout)]
     for table in tables:
         taken = {table.file_column, *(table.find(each) for each in labels if isinstance(each, str))}

@@ -10,7 +10,7 @@ from dogs_cats.config import Data, Rule
 from dogs_cats.sources import label_sets, spelling
 from dogs_cats.sources.examples import Example, ExampleTable
 from dogs_cats.sources.layouts import columns, patterns, reading
-from dogs_cats.sources.layouts.reading import Facts
+from dogs_cats.sources.layouts.reading import ImageFacts
 from dogs_cats.sources.layouts.source import Source
 from dogs_cats.sources.tables import json_cells
 from dogs_cats.sources.tables.table import Table
@@ -19,7 +19,7 @@ _SENTENCE = re.compile(r"^\W*(\w+\W+){3}\w|=")  # four words, or a key and its v
 
 
 def of_layout(rules: Sequence[Rule], source: Source, data: Data) -> ExampleTable:
-    """Training images lack labels only if none has one."""
+    """The examples by the `rules`. An unlabelled training image is left out if others have labels."""
     ignores = tuple(pattern for rule in rules for pattern in rule.ignore)
     source = source.ignoring(ignores)
     _check_not_json(rules, source, data)
@@ -89,14 +89,14 @@ def other_columns(table: Table) -> dict[int, str]:
     }
 
 
-def _check_columns(facts: Facts, data: Data) -> None:
+def _check_columns(facts: ImageFacts, data: Data) -> None:
     if data.label_column and not facts.label_tables:
         raise missing_column("label_column", data.label_column, facts.tables)
     if data.group_column and not facts.groups:
         raise missing_column("group_column", data.group_column, facts.tables)
 
 
-def _check_not_sentences(facts: Facts, data: Data) -> None:
+def _check_not_sentences(facts: ImageFacts, data: Data) -> None:
     """Short names may be classes though none recurs, as in a test set of one image for each."""
     if data.target == "number" or data.classes or label_sets.any_sets(facts.labels.values()):
         return

@@ -30,8 +30,8 @@ def _by_folder(pictures: list[Member]) -> dict[Parts, dict[str, Member]]:
     return {tuple(folder.split("/")) if folder else (): files for folder, files in found.items()}
 
 
-def less_copied_folders(pictures: list[Member]) -> tuple[list[Member], list[str]]:
-    """The images, less those of folders that only repeat others byte for byte; and those folders.
+def without_copied_folders(pictures: list[Member]) -> tuple[list[Member], list[str]]:
+    """The images outside folders that only repeat others byte for byte, and those folders' paths.
 
     Such a folder repeats its parent (`cells/cells/`), or a neighbour of nearly its name (`Data (1)/`).
     """

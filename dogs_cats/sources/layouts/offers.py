@@ -26,7 +26,7 @@ class Offer:
     """The label, split and group of each image that it reads."""
 
     def as_text(self, telling: list[str]) -> str:
-        """`telling` has the images to say what becomes of."""
+        """The layout as YAML, under comments that say how it reads each of the `telling` images."""
         lines = [f"{self.title}: {self.summary}"]
         for name in telling:
             label, split, _ = self.outcomes.get(name, (None, None, None))
@@ -37,7 +37,7 @@ class Offer:
 
 
 def _telling_images(offers: list[Offer]) -> list[str]:
-    """A few images, of which each two offers read at least one differently."""
+    """A few images that tell the offers apart: any two offers differ on at least one of them."""
     found: list[str] = []
     for one, other in itertools.combinations(offers, 2):
         names = itertools.chain(found, one.outcomes, other.outcomes)

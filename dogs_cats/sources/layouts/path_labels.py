@@ -1,4 +1,4 @@
-"""The ways in which folders and file names may give the labels."""
+"""How folders and file names may give the labels. Each possibility is a `PathLabelling`."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ from dogs_cats.sources.layouts import patterns
 from dogs_cats.sources.layouts.companions import IMAGE_FOLDER
 from dogs_cats.sources.layouts.naming import Parts, shared_folders
 from dogs_cats.sources.layouts.source import Source
-from dogs_cats.sources.layouts.split_folders import Area, Areas, Tree
+from dogs_cats.sources.layouts.split_folders import SplitPart, SplitParts, Tree
 
 PETS = {"cat", "dog"}
 _STORAGE = r"(.*[-_ ])?(part|batch|shard|chunk|fold|images|imgs|folder|volume)[-_ ]?[0-9]+"
@@ -45,25 +45,29 @@ _WHOLE_PATH = "**{label}/*"
 
 
 @dataclass(frozen=True)
-class Way:
+class PathLabelling:
+    """One way to read labels from paths, such as "the first folder below `train/`"."""
+
     title: str
+    """What a question to the user calls it."""
     below: str = "**"
     """The pattern for what lies below a split's folder."""
     classes: frozenset[str] = frozenset()
-    in_name: str | None = None
+    name_pattern: str | None = None
+    """The regular expression that captures the label in a file's name."""
     is_above: bool = False
     """Whether the label is the folder around the split's, as in cat/train."""
-    first: tuple[Rule, ...] = ()
+    first_rules: tuple[Rule, ...] = ()
     """Rules that go before all others."""
 
-    def rule(self, area: Area) -> Rule:
-        folders = (*area.folder[:-2], "{label}", area.folder[-1]) if self.is_above else area.folder
+    def rule(self, part: SplitPart) -> Rule:
+        folders = (*part.folder[:-2], "{label}", part.folder[-1]) if self.is_above else part.folder
         start = "".join(f"{f if f == '{label}' else patterns.literal(f)}/" for f in folders)
-        split = area.split or ("train" if patterns.split_named(start + self.below) else None)
-        return Rule(files=start + self.below, label_pattern=self.in_name, split=split)
+        split = part.split or ("train" if patterns.split_named(start + self.below) else None)
+        return Rule(files=start + self.below, label_pattern=self.name_pattern, split=split)
 
 
-NO_LABELS = Way("No labels")
+NO_LABELS = PathLabelling("No labels")
 
 
 def are_batches(names: frozenset[str] | set[str]) -> bool:
@@ -78,37 +82,46 @@ def is_generic(folder: str) -> bool:
     )
 
 
-def ways(areas: Areas, several_sources: bool) -> tuple[list[Way], str | None]:
-    """The ways to label the main images, and any doubt. Without a doubt, the first is right."""
+def labellings(
+    split_parts: SplitParts, several_sources: bool
+) -> tuple[list[PathLabelling], str | None]:
+    """The possible labellings of the main images, and any doubt. With no doubt, the first is right."""
     tree: Tree = defaultdict(list)
-    for area in areas.main:
-        for folder, names in area.tree.items():
+    for part in split_parts.main:
+        for folder, names in part.tree.items():
             tree[folder] += names
-    found, doubt = _by_folders(tree, several_sources and not areas.main[0].folder)
-    named = _by_names(areas.main_names)
+    found, doubt = _by_folders(tree, several_sources and not split_parts.main[0].folder)
+    named = _by_names(split_parts.main_names)
     if named and (not found or _names_cross_folders(tree, named[0], found[0])):
         is_sure = not found or named[0].classes == PETS
         doubt = None if is_sure else "The labels could be the folders, or the file names."
         found = named[:1] if is_sure else found + named[:1]
-    parents = {class_name(area.folder[-2]) for area in areas.main if len(area.folder) > 1}
+    parents = {class_name(part.folder[-2]) for part in split_parts.main if len(part.folder) > 1}
     if not found and len(parents) > 1 and not are_batches(parents):
-        found = [Way("Labels from around the splits", classes=frozenset(parents), is_above=True)]
+        found = [
+            PathLabelling(
+                "Labels from around the splits", classes=frozenset(parents), is_above=True
+            )
+        ]
     return found, doubt
 
 
-def _levels(tree: Tree) -> list[tuple[Way, bool]]:
-    """For each level of folders that tells images apart, the outermost first: its way, and
-    whether many images are in folders whose name recurs under another parent."""
+def _levels(tree: Tree) -> list[tuple[PathLabelling, bool]]:
+    """A labelling for each level of folders that tells images apart, the outermost first.
+
+    With each comes whether its folders' names recur under several parents, as `cat` does in
+    `2023/cat/` and `2024/cat/`. Names that recur are likely to be the classes.
+    """
     nested = [folder for folder in tree if folder]
     shared, depths = shared_folders(nested), set(map(len, nested))
-    belows = {
+    patterns_by_depth = {
         n: "*/" * (n - len(shared)) + "{label}/**"
         for n in range(len(shared), max(depths, default=0))
     }
     if len(depths) > 1:
-        belows[-1] = "**/{label}/*"
+        patterns_by_depth[-1] = "**/{label}/*"
     found = []
-    for depth, below in belows.items():
+    for depth, below in patterns_by_depth.items():
         parents, sizes = defaultdict(set), Counter[str]()
         for folder in (folder for folder in nested if depth < len(folder)):
             parents[folder[depth]].add(folder[:depth])
@@ -116,18 +129,18 @@ def _levels(tree: Tree) -> list[tuple[Way, bool]]:
         repeated = sum(size for name, size in sizes.items() if len(parents[name]) > 1)
         pattern, classes = patterns.of_folders(shared) + below, frozenset(map(class_name, sizes))
         if len(classes) > 1:
-            way = Way(f"Labels from the folders {pattern}", pattern, classes)
-            found.append((way, repeated > sizes.total() / 3))
+            labelling = PathLabelling(f"Labels from the folders {pattern}", pattern, classes)
+            found.append((labelling, repeated > sizes.total() / 3))
     return found
 
 
-def _whole_paths(tree: Tree) -> Way:
+def _whole_paths(tree: Tree) -> PathLabelling:
     """Every innermost folder is a class, named by its path: hangar/indoor, hangar/outdoor."""
     nested = [folder for folder in tree if folder]
     shared = shared_folders(nested)
     pattern = patterns.of_folders(shared) + _WHOLE_PATH
     classes = frozenset(class_name("/".join(folder[len(shared) :])) for folder in nested)
-    return Way(f"A class for each folder, as {pattern}", pattern, classes)
+    return PathLabelling(f"A class for each folder, as {pattern}", pattern, classes)
 
 
 def _has_subclasses(tree: Tree) -> bool:
@@ -146,7 +159,9 @@ def _has_subclasses(tree: Tree) -> bool:
     return any(not _are_details(own) and not any(map(is_generic, own)) for own in inner)
 
 
-def _at_several_depths(tree: Tree, whole: Way, levels: list[tuple[Way, bool]]) -> list[Way]:
+def _at_several_depths(
+    tree: Tree, whole: PathLabelling, levels: list[tuple[PathLabelling, bool]]
+) -> list[PathLabelling]:
     """Besides `whole`, only the levels that do not join some classes and leave others apart."""
     (outer, _), (inner, _), *_ = levels
     innermost = Counter(folder[-1] for folder in tree if folder)
@@ -155,7 +170,7 @@ def _at_several_depths(tree: Tree, whole: Way, levels: list[tuple[Way, bool]]) -
     if _are_initials(outer, inner):
         return found
     depth = min(len(folder) for folder in tree if folder) - len(shared_folders(filter(None, tree)))
-    return [*found, outer, *(way for way, repeats in levels[1:depth] if repeats)]
+    return [*found, outer, *(labelling for labelling, repeats in levels[1:depth] if repeats)]
 
 
 def _are_details(names: frozenset[str] | set[str]) -> bool:
@@ -164,11 +179,12 @@ def _are_details(names: frozenset[str] | set[str]) -> bool:
     return (are_numbers and names != {"0", "1"}) or are_batches(names)
 
 
-def _are_initials(outer: Way, inner: Way) -> bool:
+def _are_initials(outer: PathLabelling, inner: PathLabelling) -> bool:
+    """Whether the outer folders only file the inner ones by letter, as in a/abbey/."""
     return all(name[:3].isalpha() and name[0] in outer.classes for name in inner.classes)
 
 
-def _by_folders(tree: Tree, several_sources: bool) -> tuple[list[Way], str | None]:
+def _by_folders(tree: Tree, several_sources: bool) -> tuple[list[PathLabelling], str | None]:
     """The outermost level that tells images apart, unless there is a reason to doubt it."""
     if not (levels := _levels(tree)):
         return [], None
@@ -177,25 +193,25 @@ def _by_folders(tree: Tree, several_sources: bool) -> tuple[list[Way], str | Non
     are_parts = is_storage or (several_sources and names != PETS and len(levels) > 1)
     if are_parts and len(levels) > 1 and levels[1][1] and not _are_details(levels[1][0].classes):
         levels, are_parts = levels[1:], False
-    found, outer = [way for way, _ in levels], levels[0][0]
+    found, outer = [labelling for labelling, _ in levels], levels[0][0]
     names, listed = outer.classes, some(sorted(outer.classes), 3)
     if odd := sorted(filter(_NO_CLASS.fullmatch, names)):
         folders = tuple(f"**/{patterns.literal(name)}/**" for name in odd)
         as_test = tuple(Rule(files=folder, split="test") for folder in folders)
-        without = replace(outer, title=f"Without {some(odd)}", first=(Rule(ignore=folders),))
-        tested = replace(outer, title=f"{some(odd)} as the test split", first=as_test)
+        without = replace(outer, title=f"Without {some(odd)}", first_rules=(Rule(ignore=folders),))
+        tested = replace(outer, title=f"{some(odd)} as the test split", first_rules=as_test)
         return [without, tested, *found], f"{some(odd)} may not be a class, as the others are."
     if names != PETS and _has_subclasses(tree):
         whole = _whole_paths(tree)
         doubt = f"The classes lie at several depths, as in {some(sorted(whole.classes), 3)}."
         return _at_several_depths(tree, whole, levels), doubt
-    for way, repeats in levels[1:] if names != PETS else ():
-        is_telling = _are_details(names) or not _are_details(way.classes)
-        is_rival = repeats and is_telling and not way.classes <= names
-        if is_rival or _are_initials(outer, way):
-            doubt = f"The classes could be {listed}, or {some(sorted(way.classes), 3)}."
+    for labelling, repeats in levels[1:] if names != PETS else ():
+        is_telling = _are_details(names) or not _are_details(labelling.classes)
+        is_rival = repeats and is_telling and not labelling.classes <= names
+        if is_rival or _are_initials(outer, labelling):
+            doubt = f"The classes could be {listed}, or {some(sorted(labelling.classes), 3)}."
             if not is_rival:
-                return [way], doubt
+                return [labelling], doubt
             return found if _are_details(names) else [*found, _whole_paths(tree)], doubt
     if are_parts:
         return found, f"The folders {listed} may only be parts of the data, and no classes."
@@ -207,44 +223,48 @@ def _by_folders(tree: Tree, several_sources: bool) -> tuple[list[Way], str | Non
     return found, None
 
 
-def _in_name(pattern: str, name: str) -> str | None:
+def _label_in_name(pattern: str, name: str) -> str | None:
     match = re.search(pattern, name.rpartition("/")[2])
     return class_name(match[1]) if match else None
 
 
-def _by_names(names: set[str]) -> list[Way]:
+def _by_names(names: set[str]) -> list[PathLabelling]:
     """The sure patterns that give two classes or more, those that label the most images first."""
-    found: dict[Way, int] = {}
+    found: dict[PathLabelling, int] = {}
     for pattern in _SURE_PATTERNS:
-        counts = Counter(_in_name(pattern, name) for name in names)
+        counts = Counter(_label_in_name(pattern, name) for name in names)
         if len(classes := frozenset(filter(None, counts))) > 1:
-            found[Way("Labels from the file names", "**", classes, pattern)] = counts[None]
+            found[PathLabelling("Labels from the file names", "**", classes, pattern)] = counts[
+                None
+            ]
             if not counts[None]:
                 break
     return sorted(found, key=found.__getitem__)
 
 
-def loose_ways(areas: Areas) -> Iterator[Way]:
+def loose_labellings(split_parts: SplitParts) -> Iterator[PathLabelling]:
     """The patterns that give every image a class that recurs."""
-    names = areas.main_names
+    names = split_parts.main_names
     for pattern in _LOOSE_PATTERNS:
-        labels = list(itertools.takewhile(bool, (_in_name(pattern, n) or "" for n in names)))
+        labels = list(itertools.takewhile(bool, (_label_in_name(pattern, n) or "" for n in names)))
         if len(labels) == len(names) and 1 < len(set(labels)) <= len(names) / 2:
-            yield Way("Labels from the file names", "**", frozenset(labels), pattern)
+            yield PathLabelling("Labels from the file names", "**", frozenset(labels), pattern)
 
 
-def uncut_ways(areas: Areas) -> list[Way]:
-    """The `loose_ways` that do not cut the names of another's classes short."""
-    found: list[Way] = []
-    for way in loose_ways(areas):
-        if not any(_cuts_short(way.classes, other.classes) for other in found):
-            found.append(way)
+def labellings_to_offer(split_parts: SplitParts) -> list[PathLabelling]:
+    """The `loose_labellings` that do not cut the names of another's classes short."""
+    found: list[PathLabelling] = []
+    for labelling in loose_labellings(split_parts):
+        if not any(_cuts_short(labelling.classes, other.classes) for other in found):
+            found.append(labelling)
     return found
 
 
 def _cuts_short(starts: frozenset[str], names: frozenset[str]) -> bool:
-    """As `no` and `mask` do to no_mask, no_face and mask. Not so if each ending goes with several
-    starts, as in oak_side, oak_top, yew_side and yew_top."""
+    """Whether `starts` only cut `names` short, as `no` and `mask` cut no_mask, no_face and mask.
+
+    They do not if each ending goes with several starts: oak_side, oak_top, yew_side and yew_top.
+    """
     endings = Counter[str]()
     for name in names:
         if not (own := [name[:n] for n in range(1, len(name) + 1) if name[:n] in starts]):
@@ -253,43 +273,51 @@ def _cuts_short(starts: frozenset[str], names: frozenset[str]) -> bool:
     return "" in endings or min(endings.values()) == 1
 
 
-def _names_cross_folders(tree: Tree, by_name: Way, by_folder: Way) -> bool:
+def _names_cross_folders(tree: Tree, by_name: PathLabelling, by_folder: PathLabelling) -> bool:
     """Whether every file's name gives a label, and every outer folder holds several."""
     if by_name.classes & by_folder.classes:
         return False
     labels: dict[Parts, set[str | None]] = defaultdict(set)
     depth = len(shared_folders(tree))
     for folder, names in tree.items():
-        labels[folder[: depth + 1]] |= {_in_name(by_name.in_name or "", name) for name in names}
+        labels[folder[: depth + 1]] |= {
+            _label_in_name(by_name.name_pattern or "", name) for name in names
+        }
     return all(len(own) > 1 and None not in own for own in labels.values())
 
 
-def held_out_rules(area: Area, way: Way, classes: frozenset[str], data: Data) -> list[Rule]:
-    """For a validation or test area: labels where its paths name `classes`, else just its split."""
-    if not classes and (own := ways(Areas([area], [], {}), False)[0]):
-        return [own[0].rule(area)]
+def held_out_rules(
+    part: SplitPart, labelling: PathLabelling, classes: frozenset[str], data: Data
+) -> list[Rule]:
+    """For a validation or test part: labels where its paths name `classes`, else just its split."""
+    if not classes and (own := labellings(SplitParts([part], [], {}), False)[0]):
+        return [own[0].rule(part)]
     is_class = spelling.is_among(classes, data)
-    if way.below.endswith(_WHOLE_PATH):
-        starts = (n for own in area.tree for n in range(len(own)) if is_class("/".join(own[n:])))
+    if labelling.below.endswith(_WHOLE_PATH):
+        starts = (n for own in part.tree for n in range(len(own)) if is_class("/".join(own[n:])))
         if (start := min(starts, default=None)) is not None:
-            return [Way("", "*/" * start + _WHOLE_PATH).rule(area)]
-    depths = {next((n for n, name in enumerate(own) if is_class(name)), -1) for own in area.tree}
-    is_around = depths == {-1} and any(map(is_class, area.folder[-2:-1]))
-    if len(area.folder) > 1 and (way.is_above or is_around):
-        return [Way("", is_above=True).rule(area)]
-    found = [Way("", "*/" * n + "{label}/**") for n in sorted(depths - {-1}, reverse=True)]
+            return [PathLabelling("", "*/" * start + _WHOLE_PATH).rule(part)]
+    depths = {next((n for n, name in enumerate(own) if is_class(name)), -1) for own in part.tree}
+    is_around = depths == {-1} and any(map(is_class, part.folder[-2:-1]))
+    if len(part.folder) > 1 and (labelling.is_above or is_around):
+        return [PathLabelling("", is_above=True).rule(part)]
+    found = [
+        PathLabelling("", "*/" * n + "{label}/**") for n in sorted(depths - {-1}, reverse=True)
+    ]
     if -1 in depths:
-        tried = filter(None, (way.in_name, *_SURE_PATTERNS))
-        fitting = (p for p in tried if any(_in_name(p, name) in classes for name in area.names))
-        found.append(Way("", in_name=next(fitting, None)))
-    return [each.rule(area) for each in found]
+        tried = filter(None, (labelling.name_pattern, *_SURE_PATTERNS))
+        fitting = (
+            p for p in tried if any(_label_in_name(p, name) in classes for name in part.names)
+        )
+        found.append(PathLabelling("", name_pattern=next(fitting, None)))
+    return [each.rule(part) for each in found]
 
 
-def untrained(areas: Areas) -> str | None:
+def doubt_about_one_training_class(split_parts: SplitParts) -> str | None:
     """A doubt, if training has one class folder and the other splits have more."""
     trained, others = (
-        {class_name(name) for area in own for folder in area.tree for name in folder}
-        for own in (areas.main, areas.held_out)
+        {class_name(name) for part in own for folder in part.tree for name in folder}
+        for own in (split_parts.main, split_parts.held_out)
     )
     doubt = (
         f"Training has only {some(trained)}; other splits have {some(sorted(others - trained))}."
@@ -297,11 +325,13 @@ def untrained(areas: Areas) -> str | None:
     return doubt if len(trained) == 1 and trained < others and not is_generic(*trained) else None
 
 
-def one_class(areas: Areas, source: Source) -> Way:
+def one_class(split_parts: SplitParts, source: Source) -> PathLabelling:
     """Images that all lie in one folder, or are all named alike, are of that one class."""
-    if all(_in_name(_CAT_OR_DOG, name) for name in areas.main_names):
-        return Way("One class", in_name=_CAT_OR_DOG)
-    folder, *others = {["", *source.index.paths[name].split("/")][-2] for name in areas.main_names}
-    if others or not folder or is_generic(folder) or areas.main[0].split == "test":
+    if all(_label_in_name(_CAT_OR_DOG, name) for name in split_parts.main_names):
+        return PathLabelling("One class", name_pattern=_CAT_OR_DOG)
+    folder, *others = {
+        ["", *source.index.paths[name].split("/")][-2] for name in split_parts.main_names
+    }
+    if others or not folder or is_generic(folder) or split_parts.main[0].split == "test":
         return NO_LABELS
-    return Way("One class", "**/{label}/*", frozenset([class_name(folder)]))
+    return PathLabelling("One class", "**/{label}/*", frozenset([class_name(folder)]))

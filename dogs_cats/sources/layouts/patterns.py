@@ -21,10 +21,11 @@ _TOKEN = re.compile(f"({'|'.join(map(re.escape, _TOKENS))})")
 
 @cache
 def compiled(pattern: str) -> re.Pattern[str]:
-    """To be matched against whole paths. A pattern with no slash is for names in any folder."""
+    """A regular expression for whole paths. A pattern with no slash is for names in any folder."""
     pattern = pattern.replace("\\", "/")
     pattern = re.sub(r"^\.?/", "", pattern) if "/" in pattern else f"**/{pattern}"
-    pattern += "**" * pattern.endswith("/")
+    if pattern.endswith("/"):
+        pattern += "**"
     pieces = (_TOKENS.get(piece) or re.escape(piece) for piece in _TOKEN.split(pattern))
     return re.compile("".join(pieces), re.DOTALL)
 

@@ -27,7 +27,7 @@ class Questions:
     """False where no answer would make a layout worth offering."""
 
     def ask(self, doubt: str, options: dict[str, Answer]) -> Answer:
-        """`options` is by description. Without any, raises UserError."""
+        """The option that this pass assumes. `options` are by description; with none, it raises."""
         if not options:
             raise UserError(doubt)
         turn = len(self.doubts)

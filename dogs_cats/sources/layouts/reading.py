@@ -21,7 +21,7 @@ YES, NO = ("1", "true", "yes", "x", "✓", "✔"), ("0", "-1", "false", "no", ""
 
 
 @dataclass
-class Facts:
+class ImageFacts:
     """What the rules say, by image name. The first rule to say something is heeded."""
 
     taken: set[str] = field(default_factory=set)
@@ -36,17 +36,17 @@ class Facts:
     decimal_mark: str | None = None
     label_numbers: dict[str, int] = field(default_factory=dict)
     lists_training_images: bool = False
-    """If a table does, an image that is in no list is not one of them."""
+    """Whether a table lists the training images. An image that is in no list is then left out."""
     rows_without_file: list[dict[str, str]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     used_columns: set[tuple[Sheet, int | None]] = field(default_factory=set)
-    """Those that give labels, splits or groups."""
+    """The columns that give labels, splits or groups."""
     warnings: list[str] = field(default_factory=list)
 
 
-def facts_of(rules: Sequence[Rule], source: Source, data: Data) -> Facts:
+def facts_of(rules: Sequence[Rule], source: Source, data: Data) -> ImageFacts:
     separator = _separator(rules, source, data)
-    facts, left_out = Facts(separator=separator), source.ignored
+    facts, left_out = ImageFacts(separator=separator), source.ignored
     for rule in rules:
         if rule.files or rule.table:
             matches = source.matching(rule.files or "**")
@@ -81,7 +81,10 @@ def _label_columns(rule: Rule, table: Table, data: Data) -> str | tuple[str, ...
 
 
 def _separator(rules: Sequence[Rule], source: Source, data: Data) -> str | None:
-    """For all the tables together, as a small one may not show that its cells are lists."""
+    """What separates the labels in a cell, if cells list several.
+
+    All the tables are judged together, since a small one may not show that its cells are lists.
+    """
     cells: set[str] = set()
     heading = place = ""
     for rule in rules:
@@ -93,8 +96,8 @@ def _separator(rules: Sequence[Rule], source: Source, data: Data) -> str | None:
     return separators.separator(data.label_separator, cells, heading, place) if may_list else None
 
 
-def _read_measurements(facts: Facts, data: Data) -> None:
-    """All the tables are one column, as a small one may not show how its numbers are written."""
+def _read_measurements(facts: ImageFacts, data: Data) -> None:
+    """Reads all the tables' numbers together, as a small table may not show its decimal mark."""
     cells, tables = facts.labels.values(), set(facts.label_tables.values())
     usual: str | None = data.decimal_mark
     # Where the comma marks decimals, it does not separate cells as well.
@@ -105,7 +108,7 @@ def _read_measurements(facts: Facts, data: Data) -> None:
     facts.labels = measurements.typed(facts.labels, facts.decimal_mark)
 
 
-def _settle_sets(facts: Facts, is_stated: bool) -> None:
+def _settle_sets(facts: ImageFacts, is_stated: bool) -> None:
     """Decides whether images have several labels, and what blank cells then mean."""
     tests = {name for name in facts.labels if facts.splits.get(name) == "test"}
     labels = label_sets.uniform(facts.labels)
@@ -117,7 +120,7 @@ def _settle_sets(facts: Facts, is_stated: bool) -> None:
     facts.label_tables = {n: table for n, table in facts.label_tables.items() if n in labels}
 
 
-def _add_paths(facts: Facts, rule: Rule, matches: Matches) -> None:
+def _add_paths(facts: ImageFacts, rule: Rule, matches: Matches) -> None:
     facts.taken.update(matches)
     parts = patterns.compiled(rule.files or "**").groupindex
     split = rule.split or patterns.split_named(rule.files or "")
@@ -135,7 +138,7 @@ def _add_paths(facts: Facts, rule: Rule, matches: Matches) -> None:
 
 
 def _add_table(
-    facts: Facts, rule: Rule, table: Table, matches: Matches, data: Data, separator: str | None
+    facts: ImageFacts, rule: Rule, table: Table, matches: Matches, data: Data, separator: str | None
 ) -> None:
     facts.tables.append(table)
     wanted = _label_columns(rule, table, data)
@@ -198,7 +201,7 @@ def _label(
     separator: str | None,
     data: Data,
 ) -> str:
-    """Empty if the row's cells are."""
+    """The row's label, or empty text if its label cells are empty."""
     if not isinstance(wanted, tuple):
         written = captured(rule.label_pattern, row.cells[table.column(wanted or "")])
         if (cell := plain_value(written)) and data.target == "number":
@@ -211,7 +214,9 @@ def _label(
     return chosen if any(cells.values()) else ""
 
 
-def _set_label(facts: Facts, name: str, label: str, table: Table, row: Row, join: bool) -> None:
+def _set_label(
+    facts: ImageFacts, name: str, label: str, table: Table, row: Row, join: bool
+) -> None:
     """`join` adds the label to those of the image's earlier rows in the table."""
     if name not in facts.labels:
         facts.labels[name], facts.label_tables[name] = label, table
@@ -243,22 +248,22 @@ def _split(table: Table, row: Row, column: int, rule: Rule) -> str | None:
     return split
 
 
-def _name_classes(facts: Facts, images: set[str], file: str, source: Source) -> None:
+def _name_classes(facts: ImageFacts, images: set[str], file: str, source: Source) -> None:
     sheet = source.stated_sheets(file)[0]
     names = class_names.read(sheet, set(label_sets.all_names(facts.labels[i] for i in images)))
     facts.labels |= {i: label_sets.renamed(facts.labels[i], names.__getitem__) for i in images}
     facts.label_numbers |= {name: int(key) for key, name in names.items() if key.isdecimal()}
 
 
-def _drop_false_labels(facts: Facts, data: Data) -> None:
-    """Held-out images have no class just by lying in `test/unknown/`, or in `val/` itself."""
+def _drop_false_labels(facts: ImageFacts, data: Data) -> None:
+    """Drops labels that are only a folder's name, such as `unknown` for `test/unknown/1.jpg`."""
     trained = {v for name, v in facts.labels.items() if facts.splits.get(name, "train") == "train"}
     classes = set(label_sets.all_names(facts.labels.values()))
-    strange = set(itertools.filterfalse(spelling.is_among(trained, data), classes))
+    untrained = set(itertools.filterfalse(spelling.is_among(trained, data), classes))
     false = {
         name: label
         for name, label in facts.labels.items()
-        if trained and label in strange and name not in facts.label_tables
+        if trained and label in untrained and name not in facts.label_tables
         if facts.splits[name] == "test" or split_names.of_name(label)
     }
     facts.labels = {name: label for name, label in facts.labels.items() if name not in false}

@@ -29,14 +29,14 @@ class Source:
     """Files are read once, however many layouts are tried."""
 
     def __init__(self, pictures: list[Member], others: list[Member], encoding: str | None) -> None:
-        pictures, self.copied_folders = naming.less_copied_folders(pictures)
+        pictures, self.copied_folders = naming.without_copied_folders(pictures)
         self.images, self._wrappers = naming.named(pictures)
         self.index = ImageIndex({name: member.name for name, member in self.images.items()})
         self.others = others
         self.ignored: dict[str, str] = {}
         """For each image that is left out on purpose, the pattern that does so."""
         self.ignored_files: set[str] = set()
-        """Likewise among the `others`."""
+        """The files among the `others` that are left out on purpose."""
         self._encoding = encoding
         self._views: dict[tuple[str, ...], Source] = {(): self}
         self._matches: dict[str, Matches] = {}
@@ -75,7 +75,7 @@ class Source:
         return self._matches[pattern]
 
     def ignored_images(self, pattern: str) -> set[str]:
-        """Those that `pattern` names, or whose folder it names."""
+        """The images that `pattern` names, or whose folder it names."""
         inside = f"{pattern.rstrip('/')}/**" if "/" in pattern else f"**/{pattern}/**"
         return {*self.matching(pattern), *self.matching(inside)}
 
@@ -122,7 +122,7 @@ class Source:
         return set(map(_stem, self.images))
 
     def _names_image(self, cell: str) -> bool:
-        """In any folder: that is enough to tell which cell of a line is the file."""
+        """Whether an image in any folder has this name. That finds the file's cell in a line."""
         file = photo_lists.files_in(cell.strip(' "'))[-1]
         return bool(self.index.matches(re.split(r"[/\\]", file)[-1]))
 
@@ -145,7 +145,7 @@ class Source:
         return [sheet for member in members for sheet in self.sheets(member)]
 
     def tables(self, rule: Rule) -> list[Table]:
-        """Those that `rule` states. Raises UserError if none of them names an image."""
+        """The tables that `rule` states. Raises UserError if none of them names an image."""
         found = self.stated_sheets(rule.table or "")
         if rule.sheet:
             titles = [sheet.title for sheet in found]
@@ -158,7 +158,7 @@ class Source:
         return list(filter(None, tables))
 
     def mismatch(self, found: Sequence[Sheet]) -> str:
-        """Says that these sheets name no image."""
+        """A message that says that these sheets name no image."""
         said = []
         for sheet in found[:3]:
             if not sheet.rows:

@@ -1,4 +1,4 @@
-"""The folders that are splits."""
+"""Which folders are splits, as `train/` and `test_set/` are, and which only have such a name."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ Tree = dict[Parts, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Area:
-    """A folder with all below it; or, with no `folder`, all that lies in no split's folder."""
+class SplitPart:
+    """The images below one split's folder. With no `folder`, the images outside all such folders."""
 
     folder: Parts
     split: SplitName | None
     tree: Tree
-    """By the path below `folder`."""
+    """The images, by their folder's path below `folder`."""
 
     @property
     def names(self) -> list[str]:
@@ -31,25 +31,30 @@ class Area:
 
 
 @dataclass(frozen=True)
-class Hints:
+class TableHints:
+    """What the source's tables say that helps to tell a split's folder from a class's."""
+
     in_tables: set[str]
     """The images that a table names."""
     labelled: set[str]
-    """Those in a table with a column headed as the label."""
+    """The images in a table with a column headed as the label."""
     template_ids: set[str]
+    """The ids in the sample submission."""
 
 
 @dataclass(frozen=True)
-class Areas:
-    main: list[Area]
+class SplitParts:
+    """A source's images, divided by the folders of its splits."""
+
+    main: list[SplitPart]
     """The training images, or else those of the first split."""
-    held_out: list[Area]
+    held_out: list[SplitPart]
     outside: Tree
     """The images that lie beside the folders of the splits."""
 
     @cached_property
     def main_names(self) -> set[str]:
-        return {name for area in self.main for name in area.names}
+        return {name for part in self.main for name in part.names}
 
 
 def subfolders(tree: Tree) -> dict[str, Tree]:
@@ -60,30 +65,32 @@ def subfolders(tree: Tree) -> dict[str, Tree]:
     return found
 
 
-def areas(images: list[str], hints: Hints, questions: Questions) -> Areas:
+def split_parts(images: list[str], hints: TableHints, questions: Questions) -> SplitParts:
     by_folder = defaultdict(list)
     for name in images:
         by_folder[name.rpartition("/")[0]].append(name)
     tree = {tuple(folder.split("/")) if folder else (): own for folder, own in by_folder.items()}
     found = list(_below((), tree, hints, questions))
-    taken = {area.folder + folder for area in found for folder in area.tree}
+    taken = {part.folder + folder for part in found for folder in part.tree}
     rest = {folder: names for folder, names in tree.items() if folder not in taken}
-    if hints.template_ids and not any(area.split == "test" for area in found):
+    if hints.template_ids and not any(part.split == "test" for part in found):
         asked_for = [
             folder
             for folder, names in rest.items()
             if set(map(image_id, names)) == hints.template_ids and hints.labelled.isdisjoint(names)
         ]
         if len(asked_for) == 1 < len(tree) and asked_for[0]:
-            found.append(Area(asked_for[0], "test", {(): rest.pop(asked_for[0])}))
-    main = [area for area in found if area.split == "train"]
+            found.append(SplitPart(asked_for[0], "test", {(): rest.pop(asked_for[0])}))
+    main = [part for part in found if part.split == "train"]
     if not main and rest:
-        main, rest = [Area((), None, rest)], {}
-    main = main or [area for area in found if area.split == found[0].split]
-    return Areas(main, [area for area in found if area not in main], rest)
+        main, rest = [SplitPart((), None, rest)], {}
+    main = main or [part for part in found if part.split == found[0].split]
+    return SplitParts(main, [part for part in found if part not in main], rest)
 
 
-def _below(parent: Parts, tree: Tree, hints: Hints, questions: Questions) -> Iterator[Area]:
+def _below(
+    parent: Parts, tree: Tree, hints: TableHints, questions: Questions
+) -> Iterator[SplitPart]:
     children = subfolders(tree)
     splits = _named_splits(list(children))
     if splits and _are_classes(splits, children, hints, questions):
@@ -93,13 +100,17 @@ def _below(parent: Parts, tree: Tree, hints: Hints, questions: Questions) -> Ite
             _named_splits(list(subfolders(child))).values()
         ) - {"train"}
         if name in splits and not is_wrapper:
-            yield Area((*parent, name), splits[name], child)
+            yield SplitPart((*parent, name), splits[name], child)
         else:
             yield from _below((*parent, name), child, hints, questions)
 
 
 def _named_splits(names: list[str]) -> dict[str, SplitName]:
-    """`test_set` names a split. `cars_test` does only in company, or `test_tube` would too."""
+    """The split that each of these neighbouring folders names, if it names one.
+
+    `test_set` always names a split. `cars_test` needs a neighbour such as `cars_train`, since
+    otherwise the class `test_tube` would pass for a split too.
+    """
     plain = {name: split for name in names if (split := split_names.of_folder(name))}
     if "invalid" in map(str.lower, names):  # then `valid` is the other class
         return {}
@@ -108,9 +119,9 @@ def _named_splits(names: list[str]) -> dict[str, SplitName]:
         for name in names
         if (split := split_names.of_name(name)) and split not in plain.values()
     }
-    company = defaultdict(set)
+    splits_by_stem = defaultdict(set)
     for name, split in longer.items():
-        company[split_names.without_word(name)].add(split)
+        splits_by_stem[split_names.without_word(name)].add(split)
     counts = Counter(longer.values())
     with_training = "train" in plain.values() or (
         len(plain) + len(longer) == len(names) > 1 and "train" in counts
@@ -118,13 +129,13 @@ def _named_splits(names: list[str]) -> dict[str, SplitName]:
     return plain | {
         name: split
         for name, split in longer.items()
-        if len(company[split_names.without_word(name)]) > 1
+        if len(splits_by_stem[split_names.without_word(name)]) > 1
         or (with_training and counts[split] == 1)
     }
 
 
 def _are_classes(
-    splits: dict[str, SplitName], children: dict[str, Tree], hints: Hints, questions: Questions
+    splits: dict[str, SplitName], children: dict[str, Tree], hints: TableHints, questions: Questions
 ) -> bool:
     """Whether folders such as `train` and `test` are classes like their neighbours."""
     others = [name for name in children if name not in splits]
@@ -153,7 +164,7 @@ def _are_classes(
 
 
 def _are_known_splits(
-    splits: dict[str, SplitName], images: list[str], beside: list[str], hints: Hints
+    splits: dict[str, SplitName], images: list[str], beside: list[str], hints: TableHints
 ) -> bool:
     """Whether the folders' names or a table show them to be splits. `images` lie in them, and
     `beside` in their neighbours."""
@@ -167,6 +178,6 @@ def _are_known_splits(
 
 
 def _hold_all_classes(folders: list[str], is_flat: dict[str, bool]) -> bool:
-    """As cat/ and dog/ do, or one folder with the classes inside it."""
+    """Whether no other class can exist: these are cat/ and dog/, or one folder of class folders."""
     is_wrapper = len(folders) == 1 and not is_flat[folders[0]]
     return is_wrapper or set(map(class_name, folders)) == {"cat", "dog"}

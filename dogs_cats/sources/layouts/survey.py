@@ -21,15 +21,15 @@ NO_LABELS = re.compile(
     re.IGNORECASE,
 )
 _MARKUP = (".xml", ".html", ".htm", ".yaml", ".yml", ".toml", ".md", ".rst")
-_USUAL = sheets.SUFFIXES + sheets.NOT_READ
+_TABLE_SUFFIXES = sheets.SUFFIXES + sheets.NOT_READ
 _ABOUT_LABELS = re.compile(r"label|class|anno|split|meta|truth", re.IGNORECASE)
 
 
 @dataclass
 class Survey:
     tables: list[Table] = field(default_factory=list)
-    strangers: list[Sheet] = field(default_factory=list)
-    """Sheets that name no image."""
+    """The sheets that name images."""
+    sheets_without_images: list[Sheet] = field(default_factory=list)
     results: set[str] = field(default_factory=set)
     """The paths of the tables that `predict` wrote."""
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -48,15 +48,15 @@ def survey(source: Source) -> Survey:
             if lower.endswith(sheets.CSV) or isinstance(member, sheets.Export):
                 raise
             is_plain = lower.endswith((".txt", ".json", ".mat"))  # such files have many uses
-            is_plain |= not lower.endswith(_USUAL)
+            is_plain |= not lower.endswith(_TABLE_SUFFIXES)
             if not is_plain or _ABOUT_LABELS.search(lower) or split_names.mentioned(lower):
                 found.unreadable[member.name] = str(error)
             continue
         for sheet in own:
             table = source.table(sheet)
-            if not table or _is_chance(table, source):
-                if lower.endswith(_USUAL) or isinstance(member, sheets.Export):
-                    found.strangers.append(sheet)
+            if not table or _matches_by_chance(table, source):
+                if lower.endswith(_TABLE_SUFFIXES) or isinstance(member, sheets.Export):
+                    found.sheets_without_images.append(sheet)
             elif _is_predictions(table):
                 found.results.add(member.name)
             else:
@@ -71,7 +71,7 @@ def _may_be_table(member: Member, source: Source) -> bool:
     lower, stem = file.lower(), file.rpartition(".")[0]
     if RESULTS.search(file) or PROSE.search(file) or file.startswith("~$"):
         return False
-    if not lower.endswith(_USUAL):
+    if not lower.endswith(_TABLE_SUFFIXES):
         is_excluded = lower.endswith(_MARKUP) or NO_LABELS.search(file)
         return not is_excluded and source.starts_like_table(member)
     if lower.endswith(sheets.CSV) or split_names.of_folder(stem) or headings.LABEL.fullmatch(stem):
@@ -80,10 +80,7 @@ def _may_be_table(member: Member, source: Source) -> bool:
 
 
 def _is_predictions(table: Table) -> bool:
-    """Whether `predict` wrote it: a label, then a column of probabilities for each class.
-
-    So it is with a run's `held_out.csv`.
-    """
+    """Whether the table holds a model's answers: `predict`'s output, or a run's `held_out.csv`."""
     if tuple(table.heading[: len(HELD_OUT_HEADING)]) == HELD_OUT_HEADING:
         return True
     if tuple(table.heading[:2]) != ("file", "label") or len(table.heading) < 4:
@@ -94,7 +91,7 @@ def _is_predictions(table: Table) -> bool:
     )
 
 
-def _is_chance(table: Table, source: Source) -> bool:
+def _matches_by_chance(table: Table, source: Source) -> bool:
     """Whether its rows only happen to name images, as `1 cat` in a list of classes names 1.jpg."""
     cells = [row.cells[table.file_column] for row in table.rows]
     if sum(bool(images.SUFFIXES.search(cell)) for cell in cells) > len(cells) / 2:

@@ -1,8 +1,8 @@
-"""The splits that tables give: in a column, or by being the list of one."""
+"""The splits that tables give: in a column, or by being the list of one, as `val.txt` is."""
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from dogs_cats.base.errors import UserError
@@ -13,9 +13,10 @@ from dogs_cats.sources.layouts.reading import NO, YES
 from dogs_cats.sources.tables import headings
 from dogs_cats.sources.tables.table import Table, plain_value
 
-Choice = dict[str, Any]
+RuleKeys = dict[str, Any]
 """The keys of a rule that say where a table gives the split, or the label."""
 _MOST_VALUES = 5
+_MOST_FOLDS_OFFERED = 3
 _CODE = re.compile(r"[0-9]+|tr|trn|va|te|tst", re.IGNORECASE)
 _HELD_OUT = re.compile(r"test|val|valid|validation|(is[-_ ]?)?h[oe]ld[-_ ]?out", re.IGNORECASE)
 _TRAINVAL = re.compile(r"train(ing)?[-_ +]?(and[-_ ]?)?val", re.IGNORECASE)
@@ -47,8 +48,9 @@ def split_column(table: Table) -> int | None:
     return None
 
 
-def _by_column(table: Table, column: int, questions: Questions) -> Choice:
-    choice: Choice = {"split_column": table.called(column)}
+def _by_column(table: Table, column: int, questions: Questions) -> RuleKeys:
+    """The rule keys for a column of splits. It asks what values such as 0, 1 and 2 mean."""
+    choice: RuleKeys = {"split_column": table.called(column)}
     counts = Counter(filter(None, (plain_value(row.cells[column]) for row in table.rows)))
     unknown = [value for value, _ in counts.most_common() if not split_names.of_name(value)]
     flagged = split_names.of_name(table.heading[column])
@@ -67,8 +69,8 @@ def _by_column(table: Table, column: int, questions: Questions) -> Choice:
     return questions.ask(f"{table.name}: {doubt}", options)
 
 
-def choices(tables: list[Table], training: set[str], questions: Questions) -> dict[Table, Choice]:
-    """For the tables that hold out some of the `training` images, and those that go with them."""
+def choices(tables: list[Table], training: set[str], questions: Questions) -> dict[Table, RuleKeys]:
+    """The rule keys of each table that holds out some `training` images, and of its sibling lists."""
     columns = {table: n for table in tables if (n := split_column(table)) is not None}
     found = {table: own for table, n in columns.items() if (own := _by_column(table, n, questions))}
     others = [table for table in tables if table not in columns and table.images & training]
@@ -83,10 +85,8 @@ def choices(tables: list[Table], training: set[str], questions: Questions) -> di
     if splits <= {"train"} or ("train" not in splits and training <= listed):
         return found
     for one, other in itertools.permutations(lists, 2):
-        is_carved_out = (one.split, other.split) == (
-            "validation",
-            "train",
-        ) and one.images < other.images
+        is_validation_and_train = one.split == "validation" and other.split == "train"
+        is_carved_out = is_validation_and_train and one.images < other.images
         is_clash = one.split not in ("train", other.split) and one.images & other.images
         if is_clash and not is_carved_out:
             raise UserError(
@@ -99,3 +99,28 @@ def choices(tables: list[Table], training: set[str], questions: Questions) -> di
 
 def _own_name(table: Table) -> str:
     return table.sheet.title or table.sheet.path.rpartition("/")[2]
+
+
+def one_fold_at_most(tables: list[Table], questions: Questions) -> list[Table]:
+    """The tables to read, where lists come in numbered folds, as train_0.csv to test_4.csv do.
+
+    Each fold puts an image in a different split, so the user is asked to choose one fold or none.
+    """
+    by_number = defaultdict(list)
+    for table in tables:
+        if table.split and (numbers := re.findall("[0-9]+", table.name)):
+            by_number[tuple(map(int, numbers))].append(table)
+    folds = [by_number[numbers] for numbers in sorted(by_number)]
+    if not any(itertools.starmap(_folds_clash, itertools.combinations(folds, 2))):
+        return tables
+    rest = [table for table in tables if not any(table in fold for fold in folds)]
+    options = {"Without the folds' lists": rest}
+    for fold in folds[:_MOST_FOLDS_OFFERED]:
+        options[f"The splits of {some((table.name for table in fold), 3)}"] = rest + fold
+    firsts = some((fold[0].name for fold in folds), 2)
+    return questions.ask(f"{firsts} belong to folds that split the images differently.", options)
+
+
+def _folds_clash(fold: list[Table], other: list[Table]) -> bool:
+    pairs = itertools.product(fold, other)
+    return any(a.split != b.split and not a.images.isdisjoint(b.images) for a, b in pairs)

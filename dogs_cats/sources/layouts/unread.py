@@ -28,7 +28,7 @@ _END_OF_NAME = re.compile(images.SUFFIXES.pattern.removesuffix("$"))
 _CLASS_KEY = re.compile(r"name|id|index|code|synset|wnid")
 _PREFIX = string.ascii_lowercase + "-_ "
 _MOST_BYTES, _MOST_LINES, _MOST_COLUMNS, _MOST_WORDS = 8 * 2**20, 200_000, 30, 4
-_FEWEST_IDS, _PLENTY = 8, 1000
+_FEWEST_IDS, _ENOUGH_IN_A_CUT_FILE = 8, 1000
 _PASSING_MENTIONS = 20  # so many images, or a tenth if that is fewer, may be named in a note
 
 
@@ -50,7 +50,7 @@ def reasons(listing: ExampleTable, source: Source, found: Survey) -> dict[str, s
         if _PACKED.search(member.name):
             why = _about_archive(member, source)
         else:
-            sheets = [sheet for sheet in found.strangers if sheet.path == member.name]
+            sheets = [sheet for sheet in found.sheets_without_images if sheet.path == member.name]
             why = found.unreadable.get(member.name) or _about_text(member, sheets, keys, labels)
             if why and sheets and "\ufffd" in _text(member):
                 why += " It is not UTF-8, so it may need data.encoding."
@@ -88,12 +88,14 @@ def _in_texts(files: list[Member], labels: Key) -> dict[str, set[str]]:
         text = _text(member)
         stems = by_stem.keys() & re.findall(r"[\w.-]+", text)
         own = {by_stem[stem] for stem in stems if not stem.isdecimal() and not stem.isalpha()}
-        named[member.name] = own | {by_words[w] for w in _present(by_words, _WORD.findall(text))}
+        named[member.name] = own | {
+            by_words[w] for w in _runs_present(by_words, _WORD.findall(text))
+        }
     return named
 
 
 def _about_archive(member: Member, source: Source) -> str | None:
-    """None if it has been unpacked."""
+    """A sentence about an archive that is not read, or None if it lies unpacked in the source too."""
     folder = f"/{member.name.rpartition('/')[2].partition('.')[0]}/"
     paths = [*source.index.paths.values(), *(other.name for other in source.others)]
     if member.name.rpartition(".")[0] in paths or any(folder in f"/{path}" for path in paths):
@@ -102,7 +104,9 @@ def _about_archive(member: Member, source: Source) -> str | None:
 
 
 def _text(member: Member) -> str:
-    """Without zero bytes, the names in UTF-16 and in most binary formats are plain to see.
+    """The start of any file as lower-case text, in which to search for the images' names.
+
+    Without zero bytes, the names in UTF-16 and in most binary formats are plain to see.
     In an array of fixed width, a name ends with its extension or with a run of zeros."""
     try:
         content = re.sub(b"\0{4,}", b" ", member.read(_MOST_BYTES))
@@ -170,7 +174,7 @@ def _about_text(
         is_telling = n == 0 or (are_ids and not sheets and not is_prose)
         if is_telling and _names_most(words, key, member.size > _MOST_BYTES, is_prose):
             return f"{member.name} names most of {what}, but is not read."
-        if any(_sorts_otherwise(columns, key, labels) for columns in by_column):
+        if any(_groups_unlike_labels(columns, key, labels) for columns in by_column):
             return f"{member.name} sorts most of {what} in a way of its own, but is not read."
     names = list(keys[0][1])
     for rows in (rows for rows in tables if sheets and 0 <= len(rows) - len(names) <= 1):
@@ -188,7 +192,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _columns(rows: Rows) -> Rows:
-    """With a path's last part in place of the path."""
+    """The columns in lower case, with each path cut to its last part."""
     columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), _MOST_COLUMNS)
     return [[cell.casefold().rstrip("/").rpartition("/")[2] for cell in own] for own in columns]
 
@@ -197,29 +201,32 @@ def _last_words(name: str) -> Words:
     return tuple(_WORD.findall(name.casefold())[-_MOST_WORDS:])
 
 
-def _present(wanted: Collection[Words], words: list[str]) -> set[Words]:
+def _runs_present(wanted: Collection[Words], words: list[str]) -> set[Words]:
     runs = (zip(*(words[n:] for n in range(size)), strict=False) for size in set(map(len, wanted)))
     return {run for run in itertools.chain(*runs) if run in wanted}
 
 
 def _names_most(words: list[str], key: Key, is_cut: bool, is_prose: bool) -> bool:
-    """Small numbers are in any text, so they count only if there are many, and nearly all are."""
+    """Whether `words` name most images by their `key`.
+
+    Small numbers occur in any text, so they count only if many of them, and nearly all, are there.
+    """
     wanted = Counter(map(_last_words, key.values()))
-    present = _present(wanted, words)
+    present = _runs_present(wanted, words)
     if (
         sum("".join(each).isdecimal() and len("".join(each)) < 4 for each in wanted)
         > len(wanted) / 2
     ):
         return not is_prose and len(present) >= max(_FEWEST_IDS, 0.9 * len(wanted))
     share = sum(wanted[each] for each in present) / max(1, len(key))
-    return share > 0.5 or (is_cut and len(present) > _PLENTY)
+    return share > 0.5 or (is_cut and len(present) > _ENOUGH_IN_A_CUT_FILE)
 
 
 def _recurs(values: Collection[str]) -> bool:
     return 1 < len(set(values)) <= 0.9 * len(values)
 
 
-def _sorts_otherwise(columns: Rows, key: Key, labels: Key) -> bool:
+def _groups_unlike_labels(columns: Rows, key: Key, labels: Key) -> bool:
     """Whether one column has most images' `key`, and another sorts them unlike their labels.
     `site,label` does so by other names alone, while `class,name` only explains the classes."""
     sizes = Counter(key.values())

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dogs_cats.base.errors import UserError
 from dogs_cats.sources.tables.table import Table, plain_value
 
-FEW_ROWS = 5  # in so few, no label need recur
+FEW_ROWS = 5  # a table this short may hold each class only once
 _DITTO = re.compile(r"""["“”〃″]|''|ditto|同上""", re.IGNORECASE)
 
 
@@ -42,7 +42,7 @@ def are_mostly_unique(cells: Collection[str]) -> bool:
 
 
 def flag(cell: str) -> str:
-    """A cell in a column of 0 and 1, where 1.000 cannot be a thousand."""
+    """A cell of a 0/1 column, in lower case. There, 1.000 is one and not a thousand."""
     return plain_value(cell).lower().removesuffix(".000")
 
 

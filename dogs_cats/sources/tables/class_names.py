@@ -23,7 +23,10 @@ def read(sheet: Sheet, labels: Collection[str]) -> dict[str, str]:
 def of_lines(
     lines: list[str], labels: Collection[str], file: str, first: int | None = None
 ) -> dict[str, str]:
-    """The name of each of `labels`, or UserError. `first` is the first line's label, if known."""
+    """The name of each of `labels`. Raises UserError if the lines do not name them all.
+
+    `first` is the label of the first line, if that is known.
+    """
     names = _by_pairs(lines, labels) or _by_order(lines, labels, first)
     if not names:
         raise UserError(

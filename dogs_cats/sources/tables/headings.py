@@ -46,7 +46,7 @@ def _plain(heading: str) -> str:
 
 
 def position(heading: Sequence[str], wanted: str) -> int | None:
-    """Of the column headed `wanted`, whatever its case and spacing."""
+    """The position of the column headed `wanted`, whatever its case and spacing."""
     if wanted and wanted in heading:
         return heading.index(wanted)
     return next(

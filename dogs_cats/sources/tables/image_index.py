@@ -15,13 +15,13 @@ _FROM_ELSEWHERE = re.compile(r"[/\\~]|\.\.|\w+:[/\\]")  # an absolute path, or a
 
 
 def _parts(path: str) -> list[str]:
-    """As Windows, macOS and a typist all would have it."""
+    """The path's parts, without differences of case, Unicode form or the kind of slash."""
     parts = unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
     return parts[1:] if parts[0] == "." and parts[1:] else parts
 
 
 def _split_of(parts: list[str]) -> str | None:
-    """Of the innermost folder that is named for a split."""
+    """The split that the innermost such folder names, if any folder names one."""
     return next(filter(None, map(split_names.of_folder, reversed(parts[:-1]))), None)
 
 
@@ -82,7 +82,11 @@ class ImageIndex:
         return found[0] if found else None
 
     def column_matches(self, cells: Collection[str]) -> dict[str, list[str]]:
-        """By cell. Only if none agrees with a whole path was the table written before a move."""
+        """The images that each cell of a column may mean.
+
+        If any cell agrees with an image's whole path, all cells must. If none does, the table may
+        have been written before the images were moved, so folders are compared loosely.
+        """
         found = {cell: self.matches(cell) for cell in cells}
         agreeing = {c: [n for n in names if self._agrees(c, n)] for c, names in found.items()}
         if any(agreeing.values()):

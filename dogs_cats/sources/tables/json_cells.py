@@ -59,7 +59,7 @@ def _record(title: str, cell: str) -> dict[str, str]:
 
 
 def _parsed(cell: str) -> Any:
-    """As JSON, or as pandas writes a dictionary. None if it is neither."""
+    """The cell read as JSON, or as pandas writes a dictionary. None if it is neither."""
     for parse in (json.loads, ast.literal_eval) if is_json(cell) else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(cell)

@@ -17,7 +17,7 @@ _BRACKETED = re.compile(r"\[.*\]")
 
 
 def separator(stated: str | None, cells: Collection[str], heading: str, place: str) -> str | None:
-    """None if each of the distinct `cells` is one class. Raises UserError if that is in doubt."""
+    """The mark between labels, or None if each cell is one class. Raises UserError if in doubt."""
     mark = _WORDS.get(stated, stated) if stated else _detected(cells, heading, place)
     names = {name for cell in cells for name in parsed(cell, mark).names} if mark else set()
     for name, other in itertools.product(sorted(names), _CLEAR_MARKS):

@@ -53,12 +53,12 @@ class Row(NamedTuple):
 class Sheet:
     path: str
     rows: list[Row]
-    """None is blank, and all have the same width."""
+    """No row is blank, and all have the same width."""
     title: str | None = None
-    """In a workbook that has several."""
+    """The sheet's title, in a workbook that has several sheets."""
     is_csv: bool = False
     inner_headings: frozenset[str] = frozenset()
-    """Of the columns that were taken out of JSON cells."""
+    """The headings of the columns that were taken out of JSON cells."""
     separator: str = ""
     """The mark between its cells, if it is text that has one."""
 

@@ -40,7 +40,7 @@ def plain_value(cell: str) -> str:
 class Table:
     sheet: Sheet
     heading: Sequence[str]
-    """Empty cells, if there is none."""
+    """The columns' headings, which are all empty if the table has no heading."""
     rows: list[Row]
     file_column: int
     file_pattern: str | None
@@ -87,7 +87,7 @@ class Table:
         return found
 
     def called(self, column: int) -> str:
-        """The text for which `find` gives `column`."""
+        """What a layout or a message calls `column`: its heading if unique, or else its number."""
         heading = self.heading[column]
         return heading if heading and self.find(heading) == column else str(column + 1)
 
@@ -95,7 +95,7 @@ class Table:
 def of_sheet(
     sheet: Sheet, index: ImageIndex, file_column: str | None = None, file_pattern: str | None = None
 ) -> Table | None:
-    """None unless the sheet names images. What is not given is found."""
+    """The sheet as a table, or None if it names no image. Arguments that are None are detected."""
     if not sheet.rows:
         return None
     columns = range(len(sheet.rows[0].cells))
@@ -156,24 +156,27 @@ def _table(
     )
     named = hits[column]
     heading, below = _heading(sheet.rows, column, named)
-    _check_rivals(sheet, heading, below, column, hits)
+    _check_one_file_column(sheet, heading, below, column, hits)
     is_list = max(map(_filled, below), default=0) == 1
     rows = [
         row
         for row in below
         if row.cells != heading and (is_list or _filled(row) > 1 or row.cells[column] in named)
     ]
-    candidates = _less_chance([named.get(row.cells[column], []) for row in rows], sheet, index)
+    candidates = _prefer_own_folder(
+        [named.get(row.cells[column], []) for row in rows], sheet, index
+    )
     own_split = split_names.of_name(sheet.title or "") or split_names.of_name(
         sheet.path.rpartition("/")[2]
     )
     matches = [
-        _narrowed(names, row, own_split, index) for names, row in zip(candidates, rows, strict=True)
+        _narrowed_by_row(names, row, own_split, index)
+        for names, row in zip(candidates, rows, strict=True)
     ]
     return Table(sheet, heading, rows, column, pattern, matches)
 
 
-def _check_rivals(
+def _check_one_file_column(
     sheet: Sheet,
     heading: Sequence[str],
     rows: list[Row],
@@ -232,9 +235,14 @@ def _heading(
     return ("",) * len(rows[0].cells), rows
 
 
-def _narrowed(names: list[str], row: Row, own_split: str | None, index: ImageIndex) -> list[str]:
-    """Of train/1.jpg and test/1.jpg, a row means the one in the table's own split, or in the folder
-    that another of its cells names, or else the first."""
+def _narrowed_by_row(
+    names: list[str], row: Row, own_split: str | None, index: ImageIndex
+) -> list[str]:
+    """Chooses among namesakes, such as train/1.jpg and test/1.jpg.
+
+    A row means the image in the table's own split, or in a folder that another of its cells names.
+    Failing both, it means the training image.
+    """
     if len(names) > 1:
         cells = set(row.cells)
         named = [own_split] if own_split else filter(None, map(split_names.of_folder, cells))
@@ -245,7 +253,9 @@ def _narrowed(names: list[str], row: Row, own_split: str | None, index: ImageInd
     return names
 
 
-def _less_chance(matches: list[list[str]], sheet: Sheet, index: ImageIndex) -> list[list[str]]:
+def _prefer_own_folder(
+    matches: list[list[str]], sheet: Sheet, index: ImageIndex
+) -> list[list[str]]:
     """A table that lies with its images means those, and not their namesakes in other folders."""
     folder = sheet.path.rpartition("/")[0] + "/"
     if folder == "/":

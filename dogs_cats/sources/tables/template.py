@@ -21,7 +21,7 @@ def read(member: Member, encoding: str | None, test_names: Iterable[str]) -> dic
 
 
 def answer_headings(described: dict[str, Any] | None) -> list[str]:
-    """Those of its columns that do not say which image, or whose, a row is about."""
+    """The headings of the sample's answers: all but those of its ids, files and groups."""
     if not described:
         return []
     own = [h for n, h in enumerate(described["columns"].split("\n")) if n != described["id_column"]]

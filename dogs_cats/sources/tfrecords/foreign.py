@@ -21,7 +21,7 @@ from dogs_cats.sources.examples import (
     Example,
     ExampleTable,
     name_numbers,
-    unless_pets,
+    numbers_unless_cat_and_dog,
     without_placeholders,
 )
 from dogs_cats.sources.files.archives import Member
@@ -34,7 +34,7 @@ Texts = set[tuple[Label, str]]
 
 
 @dataclass
-class Reading:
+class RawRecords:
     """A set of records as it is, before its labels get names."""
 
     keys: dict[str, str] = field(default_factory=dict)
@@ -70,7 +70,7 @@ def _text(record: Features, key: str | None) -> str:
 
 def read_all(
     files: list[Member], data: Data, spool: Spool, report: Callable[[str], None] = shards.refuse
-) -> Reading:
+) -> RawRecords:
     """A damaged shard, or a record that does not fit the schema, is `report`ed."""
     survey = schemas.FeatureSample()
     for _, _, record in shards.examples(files, report):
@@ -80,7 +80,7 @@ def read_all(
     shown = json.dumps(settings).replace('"', "")
     messages.say(f"Reading {survey.count:,} records as data.schema: {shown}")
 
-    found, splits = Reading(survey.keys(), settings), shards.splits(files)
+    found, splits = RawRecords(survey.keys(), settings), shards.splits(files)
     for shard, number, record in shards.examples(files, report):
         place = f"{shard.name}, record {number}"
         try:
@@ -98,7 +98,7 @@ def read_all(
     return found
 
 
-def list_records(found: Reading, others: list[Member], data: Data) -> ExampleTable:
+def list_records(found: RawRecords, others: list[Member], data: Data) -> ExampleTable:
     examples, labels = list(found.examples), found.labels
     _check_labelled(examples, labels)
     numbers = Counter(label for label in labels if isinstance(label, int))
@@ -111,7 +111,7 @@ def list_records(found: Reading, others: list[Member], data: Data) -> ExampleTab
         without_placeholders(_with_names(examples)),
         ids_made_up=any(each.split == "test" and not each.name for each in examples),
         classes_named=bool(names or not numbers or data.target == "grade"),
-        label_numbers=unless_pets({name: number for number, name in names.items()}),
+        label_numbers=numbers_unless_cat_and_dog({name: number for number, name in names.items()}),
         reading=[
             f"Labels: the feature {found.schema.get('label_key', '(none)')} of the records.",
             f"Splits: {', '.join(dict.fromkeys(example.split for example in examples))}, by the shards' names.",

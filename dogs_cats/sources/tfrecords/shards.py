@@ -18,7 +18,7 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,7})(-of-([0-9]{1,7})(?![0-9]).*)", re.DOT
 
 
 def is_shard(member: Member) -> bool:
-    """By its content; failing that, by its name, so that a damaged shard is reported."""
+    """Judged by its content, or else by its name, so that a damaged shard is reported."""
     try:
         start = member.read(tfrecord.SNIFF_BYTES)
     except (OSError, *READ_ERRORS):
@@ -35,7 +35,7 @@ def missing(shards: list[Member], exists: Callable[[str], bool]) -> list[str]:
     problems = []
     for (prefix, digits, suffix, total), written in sets.items():
         numbers = set(map(int, written))
-        first = int(total in numbers and 0 not in numbers)
+        first = 1 if total in numbers and 0 not in numbers else 0
         width = min(map(len, written), default=digits)
         gaps = (n for n in range(first, first + total) if n not in numbers)
         if absent := [name for n in gaps if not exists(name := f"{prefix}{n:0{width}}{suffix}")]:
