@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dogs_cats.base.command_line import line
 from dogs_cats.base.text import some
 from dogs_cats.config.architectures import MOBILENET
 from dogs_cats.data.records import Records
@@ -12,7 +13,7 @@ from dogs_cats.evaluation import evidence, selecting
 from dogs_cats.evaluation.held_out import HeldOut
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.report import too_short
-from dogs_cats.report.commands import Commands, line
+from dogs_cats.report.commands import Commands
 from dogs_cats.sources.grouping import is_roboflow_copy
 from dogs_cats.tasks.pooling import Members
 from dogs_cats.tasks.task import Task

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from dogs_cats.base import command_line
 from dogs_cats.evaluation.summary import Summary
 from dogs_cats.evaluation.summary import lines as summary_lines
-from dogs_cats.report import commands
 from dogs_cats.storage import buckets
 
 
@@ -21,5 +21,5 @@ def lines(model_dir: str, summary: Summary) -> list[str]:
         indented = (step.replace("\n", "\n       ") for step in steps)
         found += ["Next steps:", *(f"  {n}. {step}" for n, step in enumerate(indented, 1))]
     run = f"./{model_dir}" if model_dir.startswith("-") else model_dir
-    predict = commands.line("predict", run, "NEW_PHOTOS")
+    predict = command_line.line("predict", run, "NEW_PHOTOS")
     return [*found, f"Try it on a folder of new photos: {predict}"]

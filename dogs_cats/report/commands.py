@@ -1,13 +1,11 @@
 """Commands about one run, with its own paths. They run as printed, from any folder."""
 
 import itertools
-import shlex
-import shutil
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dogs_cats.base.command_line import line
 from dogs_cats.base.text import public_url
 from dogs_cats.config import Config
 from dogs_cats.config.flat import as_typed, flatten
@@ -15,13 +13,6 @@ from dogs_cats.config.loading import load_config
 from dogs_cats.runs.folder import RunFolder
 
 _KEPT_WITH_A_PRESET = ("data.", "metric", "model.candidates", "runtime.", "submission.")
-
-
-def line(*words: object) -> str:
-    """For a POSIX shell. `scripts/train` uses an environment that is not on the PATH."""
-    installed = shutil.which("dogs-cats", path=sysconfig.get_path("scripts"))
-    program = installed if installed and not shutil.which("dogs-cats") else "dogs-cats"
-    return shlex.join([program, *map(str, words)])
 
 
 def free_folder(name: str) -> str:

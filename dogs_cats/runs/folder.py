@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from dogs_cats.base import files, messages, run_files, yaml_text
+from dogs_cats.base import command_line, files, messages, run_files, yaml_text
 from dogs_cats.base.errors import UserError
 from dogs_cats.config import Config
 from dogs_cats.config.loading import load_config
@@ -155,8 +155,18 @@ class RunFolder:
 
     def move_aside(self) -> None:
         """Entry by entry, so that the lock stays and a mounted folder works. The config goes last."""
-        if entries := [entry for entry in self.contents[:-1] if entry.exists()]:
-            messages.say(f"Moved the old run to {self._move_aside(entries)}")
+        entries = [entry for entry in self.contents[:-1] if entry.exists()]
+        if not entries:
+            return
+        had_results = self.summary.exists()
+        old_run = self._move_aside(entries)
+        messages.say(f"Moved the old run to {old_run}")
+        if had_results and not self.parent:
+            new_run = self.address or self.path.resolve()
+            messages.say(
+                "When training ends, compare the two runs on labelled photos that neither has seen:\n"
+                f"  {command_line.line('compare', old_run, new_run, '--on', 'NEW_PHOTOS')}"
+            )
 
     def _move_aside(self, entries: list[Path]) -> str:
         path = self.path.resolve()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dogs_cats.base import messages
+from dogs_cats.base import command_line, messages
 from dogs_cats.base.errors import UserError
 from dogs_cats.base.text import public_url, some
 from dogs_cats.config import Config, Rule
@@ -62,7 +62,7 @@ class Settings:
             settings["data.layout"] = json.dumps(rules, ensure_ascii=False)
         config = [] if self.config_name == "auto" else ["--config", self.config_name]
         words = (f"{key}={public_url(value)}" for key, value in settings.items())
-        return commands.line("train", *sources, *config, *words)
+        return command_line.line("train", *sources, *config, *words)
 
     def _naming(self, classes: Sequence[str]) -> dict[str, object]:
         """The settings that speak of classes, for when the page has changed those listed."""
