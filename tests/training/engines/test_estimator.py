@@ -221,9 +221,10 @@ def test_the_official_preset_runs(engine, command, tmp_path):
 @needs_estimator
 def test_the_manuals_own_estimator_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(
+    blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / "guides.md").read_text(), re.DOTALL
     )
+    (code,) = (block for block in blocks if "Estimator" in block)
     exec(code, names := {})
     assert names["scores"]["accuracy"] > 0.9 and names["scores"]["global_step"] == 250
     assert (
