@@ -4,6 +4,8 @@ import html
 import json
 import re
 import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, TINY, summary
@@ -49,7 +51,8 @@ def test_a_blend_shows_its_own_score_and_has_no_report(trained):
 
 
 def test_a_bar_is_redrawn_in_place_and_only_warnings_are_red(monkeypatch, capsys):
-    monkeypatch.setattr(terminal, "_in_notebook", lambda: True)
+    shell = SimpleNamespace(kernel=object())
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
     monkeypatch.setattr(terminal, "KEEP_FROM_SECONDS", 0)
     with messages.progress("\x1b.zip", 5, done=1) as advance:
         advance(3)

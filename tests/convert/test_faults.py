@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from dogs_cats import UserError
 from dogs_cats.base import tables
-from dogs_cats.data import images
 
 
 def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch, capsys):
@@ -32,15 +31,20 @@ def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch, c
 
 
 @pytest.mark.long
-def test_installing_an_extra_brings_its_images_in(tmp_path, monkeypatch):
+def test_installing_an_extra_brings_its_images_in(tmp_path):
     import pillow_heif
 
     buffer = io.BytesIO()
     pillow_heif.from_bytes("L", (32, 32), bytes(range(256)) * 4).save(buffer)
     write_tree(tmp_path, class_files("a", "b", count=15) | {"a/phone.heic": buffer.getvalue()})
-    with monkeypatch.context() as patch:
-        patch.setattr(images, "_formats", lambda: ("JPEG",))
-        assert "a/phone.heic" not in labels_of(convert(tmp_path))
+    code = """
+import sys
+sys.modules["pillow_heif"] = None
+from dogs_cats.config import Data
+from dogs_cats.convert.store import prepare_records
+print(sum(map(len, prepare_records(Data(source=sys.argv[1])).splits.values())))
+"""
+    assert python(code, tmp_path).out == "30\n"
     assert "a/phone.heic" in labels_of(convert(tmp_path))
 
 

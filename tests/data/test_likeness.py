@@ -34,10 +34,11 @@ def resized(image, seed):
     return encoded(image.resize(size), quality=int(quality))
 
 
-def test_resized_copies_are_found_among_scans_that_all_look_alike(monkeypatch):
-    monkeypatch.setattr(likeness, "_COMPARED_AT_ONCE", 400)  # as if there were thousands
-    known = signatures(encoded(scan(n), "png") for n in range(600))
-    found = likeness.are_copies(signatures(resized(scan(n), n) for n in range(580, 660)), known)
+@pytest.mark.long
+def test_resized_copies_are_found_among_scans_that_all_look_alike():
+    """They are too many to compare all at once."""
+    known = signatures(encoded(scan(n), "png") for n in range(1400))
+    found = likeness.are_copies(signatures(resized(scan(n), n) for n in range(1380, 1460)), known)
     assert found[:20].sum() >= 19 and not found[20:].any()
 
 

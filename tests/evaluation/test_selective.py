@@ -31,9 +31,8 @@ def dogs(random, count, size, mislabelled):
     [(800, 1, 0, 0.6), (200, 10, 0, 0.55), (800, 1, 0.05, 0), (60, 20, 0.05, 0)],
 )
 def test_a_promised_precision_holds_on_new_images_nine_times_in_ten(
-    count, size, mislabelled, least_answered, monkeypatch
+    count, size, mislabelled, least_answered
 ):
-    monkeypatch.setattr(selective, "_MOST_LEVELS", 25)
     random = np.random.default_rng(0)
     predicted, labels, _ = dogs(random, 100_000, 1, mislabelled)
     confidence, right = predicted.max(axis=1), predicted.argmax(axis=1) == labels

@@ -49,15 +49,14 @@ def test_a_run_without_its_sample_makes_it_from_the_records(trained, tmp_path):
 
 
 @pytest.mark.long
-def test_the_sample_is_bounded_and_its_absence_is_explained(train, cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(familiarity, "_KEPT", 25)
-    files = {f"{n % 2}/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(80)}
+def test_the_sample_is_bounded_and_its_absence_is_explained(train, cache, tmp_path):
+    files = {f"{n % 2}/{n}.jpg": encoded(cartoon(n % 2, n)) for n in range(1300)}
     train(
         "phases=[{train: head, image_size: 16, frozen_precision: float32}]",
         f"data.source={write_tree(tmp_path / 'in', files)}",
     )
     path = tmp_path / "run" / "familiar.safetensors"
-    assert 25 <= len(familiarity.tensor_files.peek(path, "held_out")) <= 35
+    assert 1000 <= len(familiarity.tensor_files.peek(path, "held_out")) <= 1020
     path.unlink()
     shutil.rmtree(tmp_path / "in"), shutil.rmtree(cache)
     with pytest.raises(UserError, match="source back"):

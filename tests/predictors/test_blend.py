@@ -68,9 +68,9 @@ def test_folds_on_one_backbone_share_a_forward_pass_and_are_scored_out_of_fold(
     runs = [tmp_path / str(fold) for fold in range(2)]
     for run in runs:
         train(HEAD, f"data.fold={run.name}", f"model_dir={run}")
-    passes, forward = [], TensorFlowRunner._forward
+    passes, forward = [], TensorFlowRunner.features
     monkeypatch.setattr(
-        TensorFlowRunner, "_forward", lambda *given: passes.append(1) or forward(*given)
+        TensorFlowRunner, "features", lambda *given: passes.append(1) or forward(*given)
     )
     both = load_run(runs)
     both.predict(PICTURES)

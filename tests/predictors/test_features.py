@@ -58,7 +58,7 @@ def test_only_new_images_are_computed_and_the_result_is_that_of_an_empty_cache(
     write_tree(tmp_path, {"exclude.csv": "file\ntrain/a/4.jpg\n"})
     settings += ("data.fold=2", f"data.exclude={tmp_path / 'exclude.csv'}", "phases.0.c_values=[1]")
     with monkeypatch.context() as patch:
-        patch.setattr(TensorFlowRunner, "_forward", lambda *_: pytest.fail("a forward pass"))
+        patch.setattr(TensorFlowRunner, "features", lambda *_: pytest.fail("a forward pass"))
         train(*settings)
     from_cache = results(tmp_path / "run")
     assert len(list(cache.glob("features/*/*"))) == 4

@@ -53,7 +53,7 @@ def test_folder_marks_and_a_run_beside_the_images_are_not_downloaded(cloud, cach
     assert not list(cache.rglob("model.safetensors"))
 
 
-@pytest.mark.long
+@pytest.mark.parametrize("cloud", ["s3", pytest.param("gs", marks=pytest.mark.slow)], indirect=True)
 def test_a_listing_of_over_a_thousand_objects_is_whole(cloud):
     files = class_files("cat", "dog", count=505)
     cloud.put("pets", files)

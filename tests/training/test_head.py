@@ -1,10 +1,12 @@
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
 from helpers import one_of
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.utils import compute_class_weight
 from threadpoolctl import threadpool_info
 
@@ -12,6 +14,7 @@ from dogs_cats import Stopped
 from dogs_cats.base import signals
 from dogs_cats.evaluation import calibration
 from dogs_cats.tasks import class_weights
+from dogs_cats.tasks.one_label import OneLabel
 from dogs_cats.training.heads import cross_validation, regression
 
 
@@ -123,15 +126,14 @@ def test_the_learning_curve_falls_where_images_are_scarce_and_not_where_they_abo
     assert after == pytest.approx(before, rel=0.03)
 
 
-def test_a_large_job_chooses_on_one_fold_and_still_predicts_every_image_out_of_fold(monkeypatch):
-    features, labels = blobs((100, 100, 100), 2)
-    problem = (features, labels, np.arange(300) % 5, one_of(3), (1e-3, 10.0), None)
-    wanted = cross_validation.solve(*problem)
-    monkeypatch.setattr(cross_validation, "_ENOUGH_TO_CHOOSE", 50)
-    monkeypatch.setattr(cross_validation, "_BLOCK_ROWS", 16)
-    found = cross_validation.solve(*problem)
-    assert found.c == wanted.c
-    np.testing.assert_allclose(found.out_of_fold_logits, wanted.out_of_fold_logits, atol=0.02)
+def test_a_large_job_chooses_on_one_fold_and_still_predicts_every_image_out_of_fold():
+    (features, labels), folds, task = blobs((17_000,) * 3, 2), np.arange(51_000) % 5, one_of(3)
+    found = cross_validation.solve(features, labels, folds, task, (1.0, 10.0), None)
+    reference = LogisticRegression(C=found.c / features.var(axis=0).sum(), tol=1e-8, max_iter=999)
+    wanted = cross_val_predict(
+        reference, np.float64(features), labels, cv=PredefinedSplit(folds), method="predict_proba"
+    )
+    np.testing.assert_allclose(task.link(found.out_of_fold_logits), wanted, atol=5e-3)
 
 
 @pytest.fixture
@@ -143,16 +145,17 @@ def large_problem():
 def test_threads_share_the_work_each_with_one_blas_thread_and_give_the_same_bits(
     large_problem, monkeypatch
 ):
-    seen, of_block, solutions = {}, regression.Regression._of_block, []
+    seen, slope, solutions = {}, OneLabel.slope, []
 
     def watched(*given):
-        if threading.get_ident() not in seen:
+        # The main thread only calibrates.
+        if threading.get_ident() not in {threading.main_thread().ident, *seen}:
             seen[threading.get_ident()] = {
                 pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
             }
-        return of_block(*given)
+        return slope(*given)
 
-    monkeypatch.setattr(regression.Regression, "_of_block", watched)
+    monkeypatch.setattr(OneLabel, "slope", watched)
     for cores in (1, 3):
         seen.clear()
         monkeypatch.setattr(regression, "core_count", lambda cores=cores: cores)
@@ -162,15 +165,16 @@ def test_threads_share_the_work_each_with_one_blas_thread_and_give_the_same_bits
 
 
 def test_a_signal_stops_the_solver_within_a_fit(large_problem, monkeypatch):
-    calls, of_block = [], regression.Regression._of_block
+    calls, slope = [], OneLabel.slope
 
     def interrupted(*given):
-        result = of_block(*given)
         calls.append(1)
-        monkeypatch.setattr(signals, "_received", signal.SIGINT)
-        return result
+        if not signals.received():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+            time.sleep(0.2)  # for the main thread to handle it
+        return slope(*given)
 
-    monkeypatch.setattr(regression.Regression, "_of_block", interrupted)
-    with pytest.raises(Stopped):
+    monkeypatch.setattr(OneLabel, "slope", interrupted)
+    with pytest.raises(Stopped), signals.handled():
         cross_validation.solve(*large_problem)
     assert len(calls) <= 4  # the blocks of one pass

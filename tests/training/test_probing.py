@@ -51,12 +51,11 @@ def test_what_would_hide_the_label_is_left_out_and_stays_so_on_resume(
 
 
 @pytest.mark.long
-def test_nothing_is_checked_with_random_weights_or_stated_keys(train, trained, monkeypatch):
-    monkeypatch.setattr(probing, "_sample", None)
-    assert train("max_train_steps=1").status == 0
+def test_nothing_is_checked_with_random_weights_or_stated_keys(train, trained):
     stated = [f"phases.0.{key}=1" for key in ("min_crop_area", "eval_crop_fraction")]
     words = (f"model.weights={trained}", *stated, "phases.0.flip=true", "max_train_steps=1")
-    assert train(*words, "--restart").status == 0
+    for result in (train("max_train_steps=1"), train(*words, "--restart")):
+        assert result.status == 0 and "Checking mirrors" not in result.err
 
 
 def test_two_mirrored_classes_among_ten_are_found_and_noise_is_not():

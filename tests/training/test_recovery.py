@@ -4,10 +4,12 @@ import os
 import shutil
 
 import pytest
-from helpers import HEAD, TINY, cartoon, results, rows, summary, tiny_config
+from helpers import HEAD, TINY, cartoon, encoded, results, rows, summary, tiny_config
+from PIL import Image
 
 from dogs_cats import train_and_evaluate
 from dogs_cats.config import Runtime
+from dogs_cats.inference.exports import litert
 from dogs_cats.predictors.images import Images
 from dogs_cats.predictors.loading import start_extractor
 
@@ -49,14 +51,21 @@ def spoil(path, fate):
         os.truncate(path, data.rfind(b"\n", 0, len(data) * 9 // 10) + 1)
 
 
-def quick_export(whole, kind, path, options):
-    """In place of the converter, which takes seconds."""
-    path.touch()
-    extractor = start_extractor(Runtime())
-    return lambda encoded: {
-        "probabilities": whole.predictor.probabilities(Images.loose([encoded]), extractor)[0],
-        "abstained": 0,
-    }
+@pytest.fixture
+def quick_export(monkeypatch):
+    """In place of the LiteRT converter, which takes seconds."""
+    written, extractor = [], start_extractor(Runtime())
+
+    def write(whole, path, options):
+        written.append(whole.predictor)
+        path.touch()
+
+    def predict(pixels):
+        images = Images.loose([encoded(Image.fromarray(pixels), "png")])
+        return {"probabilities": written[-1].probabilities(images, extractor)[0], "abstained": 0}
+
+    monkeypatch.setattr(litert, "write", write)
+    monkeypatch.setattr(litert, "load", lambda path: predict)
 
 
 def timeless(run):
@@ -68,9 +77,8 @@ def timeless(run):
 @pytest.mark.parametrize("fate", ["missing", "cut"])
 @pytest.mark.parametrize("name", dict.fromkeys([*NEEDED, *REBUILT, "metrics.jsonl"]))
 def test_each_command_does_without_a_spoilt_file_or_names_it_and_training_rebuilds_it(
-    name, fate, run, original, command, tmp_path, monkeypatch
+    name, fate, run, original, command, tmp_path, quick_export
 ):
-    monkeypatch.setattr("dogs_cats.inference.exports.export._written", quick_export)
     cartoon(True, 0).save(tmp_path / "a.png")
     spoil(run / name, fate)
     needed_by = NEEDED.get(name, set())

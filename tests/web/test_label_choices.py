@@ -9,7 +9,8 @@ from helpers import encoded, jpeg, picture, rows, summary, write_tree
 
 from dogs_cats import UserError
 from dogs_cats.config import Phase
-from dogs_cats.predictors.extractor import Extractor
+from dogs_cats.predictors.openvino_runner import OpenVinoRunner
+from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 from dogs_cats.sources.user_tables import Decision
 from dogs_cats.web.label import checks, choosing, suggesting
 from dogs_cats.web.label.book import Change, LabelState
@@ -118,18 +119,13 @@ def test_training_afterwards_computes_no_feature(sitting, tinted, cache, command
     )
     assert sum(bool(file) for file, *_ in rows("labels.csv")[1:]) == 30  # and no suggestion
 
-    computed, compute = [], Extractor._computed
-
-    def counted(self, runner, model, view, images, rows):
-        computed.extend(rows)
-        return compute(self, runner, model, view, images, rows)
-
-    monkeypatch.setattr(Extractor, "_computed", counted)
+    for runner in (OpenVinoRunner, TensorFlowRunner):
+        monkeypatch.setattr(runner, "features", lambda *_: pytest.fail("a forward pass"))
     words = shlex.split(opened.train_command)[1:]
     result = command(*words)
     assert result.status == 0, result.err
     assert summary(opened.settings.labels.with_name("runs") / "photos")["images"]["train"] == 30
-    assert not computed and "model_dir=runs/photos-2" in opened.train_command
+    assert "model_dir=runs/photos-2" in opened.train_command
 
 
 def test_without_a_run_its_own_head_finds_a_wrong_label(sitting, tinted, tmp_path):

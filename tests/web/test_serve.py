@@ -23,6 +23,7 @@ from test_grades_and_numbers import price, reddened, source
 
 from dogs_cats import load_run
 from dogs_cats.config import Runtime
+from dogs_cats.models.network import Network
 from dogs_cats.predictors.extractor import Extractor
 from dogs_cats.predictors.tensorflow_runner import TensorFlowRunner
 from dogs_cats.report import figures
@@ -281,19 +282,14 @@ def test_a_blend_with_several_labels_answers_three_clients_as_predict(
         result = train(f"data.source={source}", "data.label_column=[red,blue]", HEAD, *own)
         assert result.status == 0, result.err
     run, images = load_run(tmp_path / "0", tmp_path / "1"), list(files.values())[:16]
-    model, wanted, take = (
-        ServedRun.warmed_up(run, 0.8),
-        run.predict(images),
-        TensorFlowRunner._network,
-    )
+    model, wanted, assign = ServedRun.warmed_up(run, 0.8), run.predict(images), Network.assign
 
     def slowly(*arguments):
         """Gives the other batch time to put in the other model's weights."""
-        network = take(*arguments)
+        assign(*arguments)
         time.sleep(random.uniform(0, 0.04))
-        return network
 
-    monkeypatch.setattr(TensorFlowRunner, "_network", slowly)
+    monkeypatch.setattr(Network, "assign", slowly)
     with in_a_thread(partial(app.serve, model, "")) as url, ThreadPoolExecutor(3) as pool:
         found = [reply.json()["predictions"][0] for reply in pool.map(partial(ask, url), images)]
     assert np.allclose([each["probabilities"] for each in found], wanted, atol=1e-6)
