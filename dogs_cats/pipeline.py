@@ -34,8 +34,9 @@ def train_and_evaluate(
     Args:
         config: The settings, from `load_config`.
         hooks: Your own `Hook`s, which watch or steer the training.
-        restart: Train anew, and move the run that is there to `NAME.old-1`. Its reading of the
-            source, such as its corrections and groups, is kept where `config` leaves it unset.
+        restart: Train anew, and move the run that is there to `NAME.old-1`, or the next free
+            number. Its reading of the source, such as its corrections and groups, is kept where
+            `config` leaves it unset.
 
     Returns:
         The contents of the run's `summary.json`. Its `headline` has the main scores.

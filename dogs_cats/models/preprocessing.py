@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
 
@@ -34,6 +34,9 @@ class _WeightsConfig(BaseModel):
     mean: tuple[_UnitMean, _UnitMean, _UnitMean] = Field(validation_alias=_MEAN)
     std: tuple[_UnitStd, _UnitStd, _UnitStd] = Field(validation_alias=_STD)
     do_normalize: bool = True
+    # Any other scale would give the network pixels that it has never seen.
+    do_rescale: Literal[True] = True
+    rescale_factor: float = Field(1 / 255, gt=1 / 256, lt=1 / 254)
     input_size: tuple[int, int, int] | None = None
 
 

@@ -1,3 +1,4 @@
+import io
 import threading
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import tensorflow as tf
 from helpers import metrics, results, tiny_config
 from safetensors.numpy import load_file
+from tqdm import tqdm
 
 from dogs_cats import Control, Evaluation, Hook, UserError, train_and_evaluate
 from dogs_cats.config import Phase
@@ -78,6 +80,9 @@ def test_a_hook_sees_every_event_and_may_end_the_phase_leaving_no_thread(tmp_pat
         def close(self):
             events.append("close")
 
+    tqdm(
+        disable=False, file=io.StringIO()
+    ).close()  # its one lasting thread starts with a first bar
     threads = threading.enumerate()
     assert train_and_evaluate(tiny_config(tmp_path), [Watch()])["finished"]
     assert events == [1, 2, 3, 4, "evaluation 1", 5, 6, "evaluation 2", "close"]
