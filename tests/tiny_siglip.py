@@ -72,5 +72,4 @@ def tiny_siglip(monkeypatch, tmp_path_factory):
 
     monkeypatch.setattr(published, "weights_of", weights_of)
     monkeypatch.setattr(text_tower, "encode", tower.encode)
-    monkeypatch.setattr(text_tower, "is_downloaded", lambda: not tower.offline)
     return tower

@@ -166,4 +166,4 @@ def test_folds_are_set_beside_their_mean_and_altered_copies_count_as_duplicates(
     mean = np.mean([each["validation"]["log_loss"] for each in found["folds"]])
     for row, loss in (("Mean of the folds", mean), ("All together", found["headline"]["log_loss"])):
         assert f"{loss:.4f}" in page.partition(f">{row}<")[2].partition("</tr>")[0]
-    assert "altered copies" in page.partition('id="duplicates"')[2] and "None found" not in page
+    assert "an altered copy" in page.partition('id="duplicates"')[2] and "None found" not in page
