@@ -172,7 +172,9 @@ def test_pretrained_frozen_stages_stay_frozen(train, tmp_path):
     phase = ("phases.0.train=stage4", "phases.0.image_size=64", "phases.0.freeze_batch_norm=false")
     train(ESTIMATOR, *choice, *phase, "max_train_steps=2")
     before = load_file(weights_file(load_config("demo", choice).model))
-    for name, after in load_file(tmp_path / "run" / "model.safetensors").items():
+    # The run's own model is the solved head, unless two steps have bettered it.
+    stepped = checkpoints.load_newest(tmp_path / "run" / "checkpoints").model
+    for name, after in stepped.weights.items():
         assert np.array_equal(after, before[name]) != name.startswith(("layer4", "fc")), name
 
 
