@@ -91,13 +91,13 @@ def test_attention_pooling_of_tokens_without_a_class_token():
         name: random.standard_normal(shape, np.float32) / 2 for name, shape in shapes.items()
     }
 
-    def ending(kit, x):
+    def outputs(kit, x):
         tokens = kit.embed(x, width, 1, 2, class_token=False)
         pooled = kit.gelu(kit.attention_pool(tokens, "pool", heads), tanh=True)
         return BackboneOutputs([kit.as_map(tokens)], [[pooled]])
 
     graph, images = Builder(), random.standard_normal((3, 3, 2, 2), np.float32)
-    design = SimpleNamespace(ending=ending, family=SimpleNamespace(int8_layers="linear"))
+    design = SimpleNamespace(outputs=outputs, family=SimpleNamespace(int8_layers="linear"))
     model = SimpleNamespace(backbone=design, weights=weights)
     pixels = graph.input("pixels", np.float32, ["batch", 3, 2, 2])
     graph.output(OnnxKit(graph, model, 2, None).outputs(pixels)[0], "features", np.float32, None)
