@@ -29,7 +29,7 @@ class _Recipe:
 _FROM_RANDOM = _Recipe("all", 800, (10, 30))
 _PRETRAINED = _Recipe("all", 320, (3, 20))
 # A random crop enlarges what it shows, so a smaller one shows things at the size that evaluation does.
-_QUICK = _Recipe("stage2", 210, (2, 14), crop_size=0.75, learning_rate=1e-3)
+_QUICK = _Recipe("stage2", 160, (2, 12), crop_size=0.75, learning_rate=1e-3)
 _GENTLE = _Recipe("stage3", 0, (1, 1))
 _SMALLEST_SHRUNK_CROP = 96
 

@@ -19,11 +19,11 @@ def chosen(*overrides, images=720, devices=1):
 @pytest.mark.parametrize(
     ("overrides", "wanted"),
     [
-        ([], ("stage2", 8, 1e-3, 176)),
-        (["phases.0.image_size=128"], ("stage2", 8, 1e-3, 96)),
-        (["phases.0.image_size=96"], ("stage2", 8, 1e-3, 96)),
-        (["phases.1.min_crop_area=null"], ("stage2", 8, 1e-3, 224)),
-        (["phases.1.train=all", "phases.1.train_image_size=null"], ("all", 8, 1e-3, 224)),
+        ([], ("stage2", 6, 1e-3, 176)),
+        (["phases.0.image_size=128"], ("stage2", 6, 1e-3, 96)),
+        (["phases.0.image_size=96"], ("stage2", 6, 1e-3, 96)),
+        (["phases.1.min_crop_area=null"], ("stage2", 6, 1e-3, 224)),
+        (["phases.1.train=all", "phases.1.train_image_size=null"], ("all", 6, 1e-3, 224)),
         (["phases.1.gentle=true"], ("stage3", 1, 2e-4, 224)),
         (["model.weights=someone/resnet50"], ("all", 12, 2e-4, 224)),
         (["model.name=dinov2_small"], ("all", 12, 1e-5, 224)),
