@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.contest import (
-    ROOT,
     TUNED,
     Figures,
     Finished,
@@ -15,7 +14,7 @@ from benchmarks.contest import (
     python_of,
     ratio,
     run,
-    run_in,
+    run_command,
 )
 from benchmarks.photos import log_loss, pack
 from dogs_cats.config import ModelChoice
@@ -33,7 +32,7 @@ def train(preset: str, source: Path, work: str, *settings: str) -> Finished:
     """Into `work`/run, with a cache of its own."""
     words = ("--config", preset, f"data.source={source}", f"model_dir={work}/run", *settings)
     command = [sys.executable, "-m", "dogs_cats.train", *words]
-    return run_in(ROOT, command, {"DOGS_CATS_CACHE": f"{work}/cache"})
+    return run_command(command, {"DOGS_CATS_CACHE": f"{work}/cache"})
 
 
 def preset_figures(preset: str, source: Path, answers: Path | None = None) -> Callable[[], Figures]:

@@ -64,15 +64,15 @@ def _fail(command: list[str], errors: IO[str]) -> NoReturn:
 
 
 def run(python: str, module: str, *arguments: object, **variables: str) -> Finished:
-    return run_in(ROOT, [python, "-m", module, *map(str, arguments)], variables)
+    return run_command([python, "-m", module, *map(str, arguments)], variables)
 
 
-def run_in(checkout: Path, command: list[str], variables: dict[str, str]) -> Finished:
-    """Python finds `dogs_cats` in its working folder first, so this runs that checkout's code."""
+def run_command(command: list[str], variables: dict[str, str]) -> Finished:
+    """Python finds `dogs_cats` in its working folder first, so this runs the checkout's code."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
-            command, cwd=checkout, env=os.environ | variables, stdout=out, stderr=errors
+            command, cwd=ROOT, env=os.environ | variables, stdout=out, stderr=errors
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started

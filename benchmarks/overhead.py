@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import web
-from benchmarks.contest import ROOT, Figures, contest, ratio, run, run_in
+from benchmarks.contest import Figures, contest, ratio, run, run_command
 
 _BACKBONE, _FORMAT = "mobilenet_v3_large", "float32"
 _FIT = f"""
@@ -50,7 +50,7 @@ def _contestants(trained: Path, source: Path, work: Path) -> dict[str, Callable[
     def process(*words: object) -> Figures:
         shutil.rmtree(cache, ignore_errors=True)
         command = [sys.executable, *map(str, words)]
-        return {"seconds": run_in(ROOT, command, {"DOGS_CATS_CACHE": str(cache)}).seconds}
+        return {"seconds": run_command(command, {"DOGS_CATS_CACHE": str(cache)}).seconds}
 
     def serve() -> Figures:
         bodies = web.request_bodies(paths)
@@ -81,7 +81,7 @@ def report(photos: Path, repeats: int) -> None:
         work, trained = Path(folder), Path(folder, "run")
         training = _write_photos(mixed, _TRAINING_PHOTOS, work / "training")
         command = [sys.executable, "-c", _FIT, str(training), str(trained)]
-        run_in(ROOT, command, {"DOGS_CATS_CACHE": str(work / "training cache")})
+        run_command(command, {"DOGS_CATS_CACHE": str(work / "training cache")})
         for count, large in [*((count, False) for count in _COUNTS), (_LARGE_COUNT, True)]:
             source = _write_photos(mixed[_TRAINING_PHOTOS:], count, work / "photos", large)
             title = f"{count:,} of {'12 megapixels' if large else 'ordinary size'}"

@@ -122,9 +122,8 @@ def calibrate_and_save(request: Request, state: RunState) -> Outcome:
     held_out = _held_out(records, state, best)
     calibrate = _calibrated_by_group if records.task.pooling else _calibrated
     predictor, held_out, validation_only = calibrate(best.predictor, held_out, memory, request)
-    memory = replace(
-        memory, watcher=predictor.feature_model.fingerprint
-    )  # its features are the same
+    # Calibration changes the model's fingerprint, but not the features that the memory holds.
+    memory = replace(memory, watcher=predictor.feature_model.fingerprint)
     if validation_only:
         memory = replace(memory, validation_chose=True)
     record = recovery.training_record(state)
